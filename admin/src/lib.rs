@@ -1,0 +1,1 @@
+//! The tools jmadmin and osfind.

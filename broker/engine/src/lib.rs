@@ -1,0 +1,1 @@
+//! A broker's decisions, without I/O.

@@ -1,0 +1,5 @@
+//! A broker's settings.
+
+mod destination;
+
+pub use destination::{DestinationKind, DestinationSettings, Overflow};

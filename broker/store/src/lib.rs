@@ -1,0 +1,1 @@
+//! A broker's store, on SQLite or PostgreSQL.

@@ -1,0 +1,1 @@
+//! The UDP locator osagent, its datagrams and their client.

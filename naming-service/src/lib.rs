@@ -1,0 +1,1 @@
+//! The naming service nameserv, its HTTP API and its client.

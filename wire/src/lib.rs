@@ -1,0 +1,1 @@
+//! AMQP 1.0 types and state machines, without I/O.
