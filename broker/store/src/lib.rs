@@ -1,1 +1,135 @@
-//! A broker's store, on SQLite or PostgreSQL.
+//! A broker's store, on SQLite or PostgreSQL: rows, the catalogue, documents and leases.
+
+mod catalogue;
+mod error;
+mod membership;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+use waypost_rows::{Batch, DestinationId, Page, Read, Row};
+
+pub use catalogue::{
+    Activation, Created, DestinationKind, Document, Entry, EntryChange, EntryState, NewEntry,
+};
+pub use error::{Error, Result};
+pub use membership::{Member, MemberId, Membership, Roster};
+
+/// Where a store lies.
+#[derive(Clone)]
+pub enum Location {
+    /// The path of a SQLite file. It and its folder are created when missing.
+    Sqlite(PathBuf),
+    /// A `postgres://` or `jdbc:postgresql://` URL. The other fields override what it says.
+    Postgres {
+        url: String,
+        user: Option<String>,
+        password: Option<String>,
+        /// PEM certificates to trust, unless the URL has `sslrootcert`.
+        ca_file: Option<PathBuf>,
+    },
+}
+
+/// How to open a store.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    pub location: Location,
+    pub domain: String,
+    pub server: String,
+    /// This broker's incarnation.
+    pub member: MemberId,
+    /// The most PostgreSQL connections for reads and the catalogue.
+    pub pool_size: usize,
+    pub lease_timeout: Duration,
+}
+
+impl Options {
+    pub fn new(location: Location, domain: &str, server: &str) -> Self {
+        Self {
+            location,
+            domain: domain.to_owned(),
+            server: server.to_owned(),
+            member: MemberId(Uuid::new_v4().simple().to_string()),
+            pool_size: 4,
+            lease_timeout: Duration::from_secs(3),
+        }
+    }
+}
+
+/// Everything a server keeps. Each change is on disk when its method returns `Ok`.
+///
+/// Any method may run beside any other. A change whose future is dropped, or that fails with
+/// [`Error::Unavailable`], may or may not have happened.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Chosen at random when the store was created. A backup has an id of its own.
+    fn id(&self) -> Uuid;
+
+    /// Where the store lies, for people. Never holds a password.
+    fn description(&self) -> String;
+
+    /// Applies a batch atomically, and answers with the rows that stand under the keys of its
+    /// `puts_once`, in their order.
+    ///
+    /// After [`Error::Fenced`] nothing has changed. After any other error the result is unknown:
+    /// activate the batch's destinations again, and reload them.
+    async fn commit(&self, batch: Batch) -> Result<Vec<Row>>;
+
+    async fn read(&self, read: Read) -> Result<Page>;
+
+    /// Raises each destination's epoch, and answers in the same order. Once it has returned, no
+    /// batch fenced by an older epoch can land.
+    ///
+    /// In a cluster this makes the broker the owner, unless another live member is.
+    async fn activate(&self, destinations: &[DestinationId]) -> Result<Vec<Activation>>;
+
+    /// Up to `limit` entries with ids above `after`, in id order.
+    /// Start after [`DestinationId::SERVER`].
+    async fn entries(&self, after: DestinationId, limit: usize) -> Result<Vec<Entry>>;
+
+    async fn entry(&self, id: DestinationId) -> Result<Option<Entry>>;
+
+    async fn find(&self, name: &str) -> Result<Option<Entry>>;
+
+    /// Adds a destination unless its name is taken. Concurrent calls share a sync.
+    async fn create(&self, entry: NewEntry) -> Result<Created>;
+
+    /// Answers with the changed entry, or `None` if there is none. Concurrent calls share a sync.
+    async fn update(&self, id: DestinationId, change: EntryChange) -> Result<Option<Entry>>;
+
+    /// Removes a destination and fences its writers; answers whether it existed. Its name is free
+    /// at once, and its rows go in the background, also across a restart.
+    async fn delete(&self, id: DestinationId) -> Result<bool>;
+
+    async fn document(&self, name: &str) -> Result<Option<Document>>;
+
+    /// The documents whose names start with `prefix`, in name order.
+    async fn documents(&self, prefix: &str) -> Result<Vec<Document>>;
+
+    /// Writes a document, or with `None` removes it, provided that its version is `expected`
+    /// (`None`: that there is no such document). Answers whether it was.
+    async fn swap_document(
+        &self,
+        name: &str,
+        expected: Option<u64>,
+        value: Option<serde_json::Value>,
+    ) -> Result<bool>;
+
+    /// The cluster's leases and owners. `None` for a store that only one broker can open.
+    fn membership(&self) -> Option<&dyn Membership>;
+
+    /// Free space on the store's disk. `None` when the disk is another machine's.
+    fn free_bytes(&self) -> Option<u64>;
+
+    /// Writes a consistent copy, holding every change answered before the call, to a new file.
+    async fn backup(&self, file: &Path) -> Result<()>;
+
+    /// Gives back the space of deleted rows now, which otherwise happens in the background.
+    async fn compact(&self) -> Result<()>;
+
+    /// Finishes what is under way and lets go of the store. Later calls fail.
+    async fn close(&self) -> Result<()>;
+}

@@ -1,0 +1,58 @@
+//! Who is in a cluster, and who runs which destination.
+
+use std::fmt;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use waypost_rows::DestinationId;
+
+use crate::Result;
+
+/// One run of one broker. A restarted broker has a new id.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub String);
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Member {
+    pub id: MemberId,
+    /// What the member last said of itself, such as its addresses.
+    pub details: Value,
+}
+
+/// The cluster as one renewal saw it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Roster {
+    /// The members whose leases hold by the database's clock, in id order.
+    pub members: Vec<Member>,
+    /// Changes whenever an entry's state, settings or owner does, or an entry comes or goes.
+    pub catalogue_revision: u64,
+    /// Changes whenever a document does.
+    pub documents_revision: u64,
+}
+
+#[async_trait]
+pub trait Membership: Send + Sync {
+    /// Joins, or extends this broker's lease, on a connection that does nothing else. The lease
+    /// holds for at least `lease_timeout` from the moment of the call.
+    async fn renew(&self, details: &Value) -> Result<Roster>;
+
+    /// Gives those of these destinations that this broker owns, or that no live member does, to
+    /// `heir`, and fences their former owners. Answers with the ones it gave.
+    async fn assign(
+        &self,
+        destinations: &[DestinationId],
+        heir: &MemberId,
+    ) -> Result<Vec<DestinationId>>;
+
+    /// Ends this broker's lease now, which frees whatever it still owns.
+    async fn leave(&self) -> Result<()>;
+}
