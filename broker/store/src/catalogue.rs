@@ -3,15 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use waypost_rows::{DestinationId, Epoch};
+pub use waypost_settings::DestinationKind;
 
 use crate::MemberId;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DestinationKind {
-    Queue,
-    Topic,
-}
 
 /// How far a destination is in its life. The store records it and draws no conclusions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
