@@ -82,7 +82,14 @@ impl TlsChoice {
     }
 
     pub fn connector(&self) -> Result<MakeRustlsConnect, Error> {
-        let builder = ClientConfig::builder();
+        #[allow(
+            deprecated,
+            reason = "ring lacks only post-quantum key exchange, and builds quickly"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions");
         let verifier = Verifier {
             roots: (self.mode() >= Mode::VerifyCa)
                 .then(|| self.trusted())
