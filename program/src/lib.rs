@@ -6,6 +6,7 @@
 
 pub mod http_client;
 pub mod listen;
+pub mod properties;
 pub mod text;
 pub mod units;
 

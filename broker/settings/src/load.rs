@@ -1,0 +1,163 @@
+//! Turns gathered keys and values into checked settings.
+
+use waypost_program::text::escape;
+
+use crate::keys::{self, Form};
+use crate::server::{Given, Rule};
+use crate::sources::Entry;
+use crate::value::strip_prefix_ignoring_case;
+use crate::{Origin, Secret, Settings, Sources, StoreLocation, pattern};
+
+/// Why a broker cannot start with these settings.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettingsError {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("{origin}: {problem}")]
+    Invalid { origin: Origin, problem: String },
+}
+
+impl SettingsError {
+    pub(crate) fn at(origin: &Origin, problem: impl ToString) -> Self {
+        Self::Invalid {
+            origin: origin.clone(),
+            problem: escape(&problem.to_string()).into_owned(),
+        }
+    }
+}
+
+impl Settings {
+    /// Reads and checks every source. The caller logs [`Settings::warnings`].
+    pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
+        let mut settings = Self::default();
+        for entry in sources.entries()? {
+            match strip_prefix_ignoring_case(&entry.key, "destination.") {
+                Some(rest) => settings.add_rule(rest, &entry),
+                None => settings.add_given(entry),
+            }
+        }
+        // Only the values that won are checked, so that a flag can stand in for a bad line.
+        for Given { key, value, origin } in settings.given.clone() {
+            let value = match key.form {
+                Form::Secret => value.expose(),
+                _ => value.expose().trim(),
+            };
+            (key.apply)(&mut settings, value).map_err(|problem| {
+                SettingsError::at(&origin, format!("{}: {problem}", key.name))
+            })?;
+            if key.form == Form::Url
+                && let Ok((_, Some(warning))) = StoreLocation::parse(value)
+            {
+                settings.warn(&origin, format!("url: {warning}"));
+            }
+        }
+        for rule in &settings.rules {
+            (rule.key.apply)(&mut Default::default(), &rule.value).map_err(|problem| {
+                SettingsError::at(&rule.origin, format!("{}: {problem}", rule.key.name))
+            })?;
+        }
+        settings
+            .rules
+            .sort_by_key(|rule| pattern::specificity(&rule.pattern));
+        settings.check_combinations()?;
+        Ok(settings)
+    }
+
+    fn add_given(&mut self, Entry { key, value, origin }: Entry) {
+        let Some(key) = keys::find(keys::SERVER, &key) else {
+            return self.warn_of_unknown(&origin, &key, suggest_server_key(&key));
+        };
+        if let Some(index) = self.given.iter().position(|given| given.key == key) {
+            let earlier = self.given.remove(index);
+            self.warn_of_repeat(key.name, &earlier.origin, &origin);
+        }
+        let value = Secret(value);
+        self.given.push(Given { key, value, origin });
+    }
+
+    fn add_rule(&mut self, pattern_and_key: &str, entry: &Entry) {
+        let (pattern, name) = pattern_and_key
+            .rsplit_once('.')
+            .unwrap_or(("", pattern_and_key));
+        let Some(key) = keys::find(keys::DESTINATION, name).filter(|_| !pattern.is_empty()) else {
+            let pattern = if pattern.is_empty() { "*" } else { pattern };
+            let suggestion = keys::nearest(keys::DESTINATION, name)
+                .map(|key| format!("destination.{pattern}.{}", key.name));
+            return self.warn_of_unknown(&entry.origin, &entry.key, suggestion);
+        };
+        let is_same = |rule: &Rule| rule.key == key && rule.pattern == pattern;
+        if let Some(index) = self.rules.iter().position(is_same) {
+            let earlier = self.rules.remove(index);
+            self.warn_of_repeat(&entry.key, &earlier.origin, &entry.origin);
+        }
+        self.rules.push(Rule {
+            pattern: pattern.to_owned(),
+            key,
+            value: entry.value.trim().to_owned(),
+            origin: entry.origin.clone(),
+        });
+    }
+
+    fn warn(&mut self, origin: &Origin, warning: String) {
+        self.warnings
+            .push(escape(&format!("{origin}: {warning}")).into_owned());
+    }
+
+    fn warn_of_unknown(&mut self, origin: &Origin, key: &str, suggestion: Option<String>) {
+        let advice = match suggestion {
+            Some(suggestion) => format!("did you mean `{suggestion}`?"),
+            None => "`jmserv --check-config` lists the settings".to_owned(),
+        };
+        self.warn(
+            origin,
+            format!("unknown setting `{key}` is ignored; {advice}"),
+        );
+    }
+
+    fn warn_of_repeat(&mut self, key: &str, earlier: &Origin, later: &Origin) {
+        if let (Origin::File { line, .. }, Origin::File { .. }) = (earlier, later) {
+            self.warn(
+                later,
+                format!("`{key}` replaces the value on line {line}; remove one"),
+            );
+        }
+    }
+
+    fn check_combinations(&self) -> Result<(), SettingsError> {
+        let refuse = |key, problem: &str| match self.origin(key) {
+            Some(origin) => Err(SettingsError::at(origin, format!("{key}: {problem}"))),
+            None => Ok(()),
+        };
+        if let Some(name) = self.topics.iter().find(|name| self.queues.contains(name)) {
+            let problem = format!("`{name}` is in `Queues` too; a name is one or the other");
+            refuse("Topics", &problem)?;
+        }
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(_), None) => refuse("tls.cert", "a certificate needs its key; set `tls.key`"),
+            (None, Some(_)) => refuse("tls.key", "a key needs its certificate; set `tls.cert`"),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn suggest_server_key(unknown: &str) -> Option<String> {
+    // Also without its first word, which may be a misspelled `visimessage.`.
+    let tail = unknown
+        .trim_start_matches('.')
+        .split_once('.')
+        .map_or(unknown, |(_, tail)| tail);
+    let for_destinations = |key: &keys::Key<_>| format!("destination.*.{}", key.name);
+    if let Some(key) = keys::find(keys::DESTINATION, unknown) {
+        return Some(for_destinations(key));
+    }
+    if let Some((pattern, name)) = tail.rsplit_once('.')
+        && let Some(key) = keys::find(keys::DESTINATION, name)
+    {
+        return Some(format!("destination.{pattern}.{}", key.name));
+    }
+    keys::nearest(keys::SERVER, unknown)
+        .or_else(|| keys::nearest(keys::SERVER, tail))
+        .map(|key| key.name.to_owned())
+        .or_else(|| keys::nearest(keys::DESTINATION, unknown).map(for_destinations))
+}
