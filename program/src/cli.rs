@@ -9,6 +9,7 @@ use clap::{Arg, Command};
 use clap_complete::Shell;
 
 use crate::logs::LogFormat;
+use crate::secret::{DomainSecret, SecretError};
 use crate::text::escape;
 
 /// The flags that all three servers take.
@@ -29,6 +30,31 @@ pub struct ServerFlags {
     /// Listen beyond loopback without users and a domain secret
     #[arg(long)]
     pub insecure: bool,
+}
+
+/// How the locator and the naming service are given the domain secret.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct SecretFlag {
+    /// Take changes only from servers that hold the domain secret in FILE
+    #[arg(
+        long,
+        alias = "domainSecretFile",
+        value_name = "FILE",
+        env = "WAYPOST_DOMAIN_SECRET_FILE"
+    )]
+    pub domain_secret_file: Option<PathBuf>,
+}
+
+impl SecretFlag {
+    pub fn load(&self) -> Result<Option<DomainSecret>, SecretError> {
+        // The variable is also known by the spelling of the broker's setting.
+        let variable = std::env::var_os("WAYPOST_DOMAINSECRETFILE").map(PathBuf::from);
+        self.domain_secret_file
+            .clone()
+            .or(variable)
+            .map(DomainSecret::load)
+            .transpose()
+    }
 }
 
 /// Wrong usage that the parser could not see; [`exit`] gives it status 2.

@@ -7,6 +7,7 @@
 pub mod http_client;
 pub mod listen;
 pub mod properties;
+pub mod secret;
 pub mod text;
 pub mod units;
 

@@ -188,15 +188,15 @@ pub fn own_address() -> IpAddr {
         .map_or(Ipv4Addr::LOCALHOST.into(), if_addrs::Interface::ip)
 }
 
-/// The broadcast address of each IPv4 network that this machine is on.
-pub fn broadcast_addresses() -> Vec<Ipv4Addr> {
+/// This machine's address and the broadcast address on each of its IPv4 networks.
+pub fn networks() -> Vec<(Ipv4Addr, Ipv4Addr)> {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     interfaces
         .into_iter()
         .filter_map(|interface| match interface.addr {
             // From the mask, because an interface need not have a broadcast address configured.
             if_addrs::IfAddr::V4(v4) if !v4.is_loopback() && v4.prefixlen < 31 => {
-                Some(v4.ip | !v4.netmask)
+                Some((v4.ip, v4.ip | !v4.netmask))
             }
             _ => None,
         })
