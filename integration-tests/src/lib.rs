@@ -1,1 +1,29 @@
-//! Tests that start the real programs.
+//! Starts Waypost's real programs for a test, and ends them with it.
+//!
+//! ```text
+//! let site = Site::start();                  // osagent and nameserv
+//! let mut a = site.broker("A");              // jmserv --domain sales A
+//! site.jmadmin(&["create", "queue", "orders", "--server", "A"]).succeeds();
+//! a.kill();
+//! a.start();                                 // same store, same ports
+//! ```
+//!
+//! The programs come from the folder that `WAYPOST_BIN` names, or else from this build's target
+//! folder, so run `cargo build --workspace` first. The harness blocks: give an async test
+//! `#[tokio::test(flavor = "multi_thread")]`, so that its clients run on meanwhile.
+
+mod forwarder;
+mod http;
+mod port;
+mod process;
+mod server;
+mod site;
+mod wait;
+
+pub use forwarder::Forwarder;
+pub use http::{HttpAnswer, get, request};
+pub use port::Port;
+pub use process::{Finished, Process, program, repository};
+pub use server::Server;
+pub use site::{DOMAIN, Site};
+pub use wait::{PATIENCE, eventually, in_time, sized, wait_until};

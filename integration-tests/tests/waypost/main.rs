@@ -1,0 +1,3 @@
+//! Waypost's real programs, a module to a subject.
+
+mod harness;
