@@ -120,7 +120,7 @@ pub enum Activation {
 }
 
 /// A named JSON value of the server as a whole, such as a forward or a user.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Document {
     pub name: String,

@@ -1,10 +1,13 @@
 //! A broker's store, on SQLite or PostgreSQL: rows, the catalogue, documents and leases.
 
 mod catalogue;
+mod embedded;
+mod encoding;
 mod error;
 mod membership;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -56,6 +59,17 @@ impl Options {
             pool_size: 4,
             lease_timeout: Duration::from_secs(3),
         }
+    }
+}
+
+/// Opens a store, creating it when there is none, and recovering it after a crash.
+pub async fn open(options: Options) -> Result<Arc<dyn Store>> {
+    let server = format!("{}/{}", options.domain, options.server);
+    match &options.location {
+        Location::Sqlite(path) => Ok(Arc::new(embedded::Embedded::open(path, server).await?)),
+        Location::Postgres { .. } => Err(Error::Refused(
+            "this build has no PostgreSQL store; use a SQLite file".to_owned(),
+        )),
     }
 }
 

@@ -1,0 +1,277 @@
+//! The thread that writes to SQLite: it checkpoints the journal, and between times frees space.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use waypost_rows::{DestinationId, Key};
+
+use super::catalogue::{CATALOGUE, DELETED};
+use super::lock;
+use super::overlay::Overlay;
+use super::recovery::Identity;
+use super::tables::{PAGE_BYTES, Tables};
+use crate::encoding::all_keys;
+use crate::{Error, Result};
+
+/// How long a checkpoint waits for its youngest messages to be consumed.
+const GRACE: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_millis(250);
+/// Without a checkpoint for this long, even a little free space is worth giving back.
+const QUIET: Duration = Duration::from_secs(3);
+const ROWS_PER_SWEEP: usize = 512;
+const PAGES_PER_RELEASE: u64 = (8 << 20) / PAGE_BYTES;
+const MOST_LOG_BYTES: u64 = 48 << 20;
+
+pub(super) type Reply = oneshot::Sender<Result<()>>;
+
+/// What the writer has asked for.
+#[derive(Default)]
+struct Orders {
+    /// The generation in the overlay's older layer, and its size.
+    checkpoint: Option<(u64, usize)>,
+    is_urgent: bool,
+    /// Why the last attempt at it failed.
+    failure: Option<Error>,
+    compactions: Vec<Reply>,
+    stop: bool,
+}
+
+#[derive(Default)]
+struct Desk {
+    orders: Mutex<Orders>,
+    changed: Condvar,
+}
+
+impl Desk {
+    fn order(&self, change: impl FnOnce(&mut Orders)) {
+        change(&mut lock(&self.orders));
+        self.changed.notify_all();
+    }
+
+    fn wait(&self, limit: Duration, done: impl Fn(&Orders) -> bool) -> MutexGuard<'_, Orders> {
+        let orders = lock(&self.orders);
+        let waited = self.changed.wait_timeout_while(orders, limit, |o| !done(o));
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}
+
+pub(super) struct Checkpointer {
+    desk: Arc<Desk>,
+    overlay: Arc<Overlay>,
+    thread: Option<JoinHandle<Worker>>,
+}
+
+impl Checkpointer {
+    pub fn start(tables: Tables, identity: Identity, overlay: Arc<Overlay>) -> Result<Self> {
+        let desk = Arc::new(Desk::default());
+        let files = tables.shared_files();
+        let worker = Worker {
+            tables,
+            identity,
+            overlay: overlay.clone(),
+            desk: desk.clone(),
+            is_releasing: false,
+        };
+        let thread = thread::Builder::new()
+            .name("store-checkpoint".to_owned())
+            .spawn(move || worker.run())
+            .map_err(|error| files.unavailable(error))?;
+        Ok(Self {
+            desk,
+            overlay,
+            thread: Some(thread),
+        })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        lock(&self.desk.orders).checkpoint.is_none()
+    }
+
+    /// Takes over the overlay's newer layer.
+    pub fn begin(&self, generation: u64, bytes: usize) {
+        {
+            let mut layers = self.overlay.layers();
+            assert!(layers.older.is_empty(), "a checkpoint is under way");
+            layers.older = Arc::new(std::mem::take(&mut layers.newer));
+        }
+        self.desk.order(|orders| {
+            orders.checkpoint = Some((generation, bytes));
+            orders.is_urgent = false;
+        });
+    }
+
+    pub fn hurry(&self) {
+        if !std::mem::replace(&mut lock(&self.desk.orders).is_urgent, true) {
+            self.desk.changed.notify_all();
+        }
+    }
+
+    /// Waits until the checkpoint under way is done, or failing.
+    pub fn wait(&self) -> Result<()> {
+        self.hurry();
+        let settled = |orders: &Orders| orders.checkpoint.is_none() || orders.failure.is_some();
+        let orders = self.desk.wait(Duration::MAX, settled);
+        orders.failure.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn compact(&self, reply: Reply) {
+        self.desk.order(|orders| orders.compactions.push(reply));
+    }
+
+    /// Records that the SQLite file is complete without its journal.
+    pub fn close(mut self) -> Result<()> {
+        let mut worker = self.stop().ok_or(Error::Closed)?;
+        worker.identity.run = None;
+        worker.identity.save(&worker.tables)
+    }
+
+    fn stop(&mut self) -> Option<Worker> {
+        self.desk.order(|orders| orders.stop = true);
+        self.thread.take()?.join().ok()
+    }
+}
+
+impl Drop for Checkpointer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Worker {
+    tables: Tables,
+    identity: Identity,
+    overlay: Arc<Overlay>,
+    desk: Arc<Desk>,
+    /// Free pages are being given back, and that goes on until none is left.
+    is_releasing: bool,
+}
+
+impl Worker {
+    fn run(mut self) -> Self {
+        let desk = self.desk.clone();
+        let (mut pause, mut is_quiet) = (Duration::ZERO, false);
+        loop {
+            let orders = desk.wait(pause, |orders| {
+                orders.stop || orders.checkpoint.is_some() || !orders.compactions.is_empty()
+            });
+            let (stop, checkpoint) = (orders.stop, orders.checkpoint);
+            let compactions = orders.compactions.len();
+            drop(orders);
+            if stop {
+                return self;
+            }
+            if let Some((generation, bytes)) = checkpoint {
+                self.attempt_checkpoint(generation, bytes);
+                is_quiet = false;
+            }
+            let tidied = self.tidy(is_quiet, compactions > 0);
+            if tidied == Ok(true) {
+                pause = Duration::ZERO;
+                continue;
+            }
+            if let Err(error) = &tidied {
+                tracing::warn!("could not free space: {error}");
+            }
+            for reply in lock(&desk.orders).compactions.drain(..compactions) {
+                let _ = reply.send(tidied.clone().map(drop));
+            }
+            pause = if is_quiet { Duration::MAX } else { QUIET };
+            is_quiet = true;
+        }
+    }
+
+    fn attempt_checkpoint(&mut self, generation: u64, bytes: usize) {
+        let older = self.overlay.layers().older.clone();
+        let live_bytes: usize = older.values().flatten().map(|value| value.len()).sum();
+        // A generation that is mostly alive is a backlog, which no grace will shorten.
+        if live_bytes < bytes / 4 * 3 {
+            drop(self.desk.wait(GRACE, |o| o.is_urgent || o.stop));
+        }
+        self.identity.checkpointed = generation;
+        let written = self.tables.transaction(|| {
+            for (key, value) in older.iter() {
+                // A newer change is synced too, and will reach SQLite in its turn.
+                let is_superseded = self.overlay.layers().newer.contains_key(key);
+                if !is_superseded {
+                    self.tables.write(*key, value.as_deref())?;
+                }
+            }
+            self.identity.save(&self.tables)
+        });
+        match written {
+            Ok(()) => {
+                self.overlay.layers().older = Arc::default();
+                self.desk
+                    .order(|o| (o.checkpoint, o.failure) = (None, None));
+            }
+            Err(error) => {
+                if lock(&self.desk.orders).failure.is_none() {
+                    tracing::error!("{error}");
+                }
+                self.desk.order(|orders| orders.failure = Some(error));
+                drop(self.desk.wait(RETRY, |orders| orders.stop));
+            }
+        }
+    }
+
+    /// Takes one short step, so that no checkpoint waits long. Answers whether there may be more.
+    fn tidy(&mut self, is_quiet: bool, is_thorough: bool) -> Result<bool> {
+        let tables = &self.tables;
+        let log = std::fs::metadata(tables.files().beside("-wal"));
+        if log.is_ok_and(|log| log.len() > MOST_LOG_BYTES) {
+            tables.empty_log()?;
+        }
+        if self.sweep()? {
+            return Ok(true);
+        }
+        let (free, all) = (
+            tables.pragma("freelist_count")?,
+            tables.pragma("page_count")?,
+        );
+        // Shortening the file moves live pages, so a busy store first uses its free ones again.
+        let tolerated = match is_quiet {
+            _ if is_thorough || self.is_releasing => 0,
+            true => all / 8,
+            false => (all / 2).max(8 * PAGES_PER_RELEASE),
+        };
+        self.is_releasing = free > tolerated;
+        if self.is_releasing {
+            tables.release_pages(PAGES_PER_RELEASE)?;
+        } else if is_quiet || is_thorough {
+            tables.empty_log()?;
+            tables.execute("PRAGMA shrink_memory")?;
+        }
+        Ok(self.is_releasing)
+    }
+
+    /// Removes some rows of deleted destinations. Answers whether there were any such.
+    fn sweep(&self) -> Result<bool> {
+        let mut marks = Vec::new();
+        let (first, last) = (
+            Key::first(CATALOGUE, DELETED),
+            Key::last(CATALOGUE, DELETED),
+        );
+        self.tables.scan(first, last, |mark, load| {
+            // A garbled mark could name a living destination.
+            marks.extend(load()?.map(|_| mark));
+            Ok(marks.len() < ROWS_PER_SWEEP)
+        })?;
+        if marks.is_empty() {
+            return Ok(false);
+        }
+        self.tables.transaction(|| {
+            let mut allowance = ROWS_PER_SWEEP;
+            for mark in marks {
+                let (from, to) = all_keys(DestinationId(mark.major));
+                allowance -= self.tables.remove_some(from, to, allowance)?;
+                if allowance == 0 {
+                    break;
+                }
+                self.tables.write(mark, None)?;
+            }
+            Ok(true)
+        })
+    }
+}

@@ -1,0 +1,5 @@
+//! The store's tests: the contract that both back ends keep, and what is particular to each.
+
+mod contract;
+mod embedded;
+mod support;
