@@ -5,6 +5,7 @@ mod embedded;
 mod encoding;
 mod error;
 mod membership;
+mod postgres;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,13 +13,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use uuid::Uuid;
+use waypost_postgres::{Address, Credentials};
 use waypost_rows::{Batch, DestinationId, Page, Read, Row};
 
 pub use catalogue::{
     Activation, Created, DestinationKind, Document, Entry, EntryChange, EntryState, NewEntry,
 };
 pub use error::{Error, Result};
-pub use membership::{Member, MemberId, Membership, Roster};
+pub use membership::{Changes, Member, MemberId, Membership, Roster};
 
 /// Where a store lies.
 #[derive(Clone)]
@@ -67,9 +69,22 @@ pub async fn open(options: Options) -> Result<Arc<dyn Store>> {
     let server = format!("{}/{}", options.domain, options.server);
     match &options.location {
         Location::Sqlite(path) => Ok(Arc::new(embedded::Embedded::open(path, server).await?)),
-        Location::Postgres { .. } => Err(Error::Refused(
-            "this build has no PostgreSQL store; use a SQLite file".to_owned(),
-        )),
+        Location::Postgres {
+            url,
+            user,
+            password,
+            ca_file,
+        } => {
+            let credentials = Credentials {
+                user: user.clone(),
+                password: password.clone(),
+                ca_file: ca_file.clone(),
+            };
+            let address = Address::parse(url, &credentials)?;
+            Ok(Arc::new(
+                postgres::Postgres::open(address, &server, &options).await?,
+            ))
+        }
     }
 }
 

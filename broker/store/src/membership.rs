@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use waypost_rows::DestinationId;
 
-use crate::Result;
+use crate::{Entry, Result};
 
 /// One run of one broker. A restarted broker has a new id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,11 +39,24 @@ pub struct Roster {
     pub documents_revision: u64,
 }
 
+/// What has happened to the catalogue since some revision.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changes {
+    /// New and changed entries, as they are now.
+    pub entries: Vec<Entry>,
+    /// A deletion is remembered for a day.
+    pub deleted: Vec<DestinationId>,
+}
+
 #[async_trait]
 pub trait Membership: Send + Sync {
     /// Joins, or extends this broker's lease, on a connection that does nothing else. The lease
     /// holds for at least `lease_timeout` from the moment of the call.
     async fn renew(&self, details: &Value) -> Result<Roster>;
+
+    /// Everything after the [`Roster::catalogue_revision`] `since`, or with 0 the whole catalogue.
+    async fn changes(&self, since: u64) -> Result<Changes>;
 
     /// Gives those of these destinations that this broker owns, or that no live member does, to
     /// `heir`, and fences their former owners. Answers with the ones it gave.

@@ -2,4 +2,6 @@
 
 mod contract;
 mod embedded;
+mod postgres;
+mod power_loss;
 mod support;
