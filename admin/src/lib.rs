@@ -1,1 +1,3 @@
 //! The tools jmadmin and osfind.
+
+pub mod jmadmin;

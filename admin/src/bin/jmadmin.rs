@@ -1,0 +1,5 @@
+//! `jmadmin`, which administers a domain.
+
+fn main() -> std::process::ExitCode {
+    waypost_admin::jmadmin::main()
+}

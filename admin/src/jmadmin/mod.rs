@@ -1,0 +1,114 @@
+//! jmadmin's commands. Each has its arguments and its work in the file of its subject.
+
+mod dead;
+mod destinations;
+mod domain;
+mod factories;
+mod names;
+mod output;
+mod servers;
+mod sessions;
+
+use std::process::ExitCode;
+
+use waypost_program::cli;
+
+use self::domain::{Domain, DomainFlags};
+
+const EXAMPLES: &str = "\
+Examples:
+  jmadmin --domain sales create queue orders --server A
+  jmadmin --domain sales send orders 'two crates of lemons'
+  jmadmin --domain sales receive orders --max-messages 1
+  jmadmin --domain sales why orders
+  jmadmin -ns http://mq1:14080 -listAll
+
+Every command has its own --help.";
+
+/// Administers a Waypost domain, through any of its brokers.
+#[derive(clap::Parser)]
+#[command(name = "jmadmin", version, after_help = EXAMPLES, arg_required_else_help = true)]
+struct Arguments {
+    #[command(flatten)]
+    flags: DomainFlags,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Create a queue or a topic
+    Create(destinations::Create),
+    /// Change a destination's settings, at once and lastingly; or show them
+    Set(destinations::Set),
+    /// Delete a destination
+    #[command(long_flag = "delete")]
+    Delete(destinations::Delete),
+    /// Show destinations with their depths
+    #[command(long_flag = "list", long_flag_alias = "listAll")]
+    List(destinations::List),
+    /// Say why a destination's messages do not move
+    Why(destinations::Named),
+    /// Remove every message that no consumer holds
+    Purge(destinations::Named),
+    /// Take a destination out of memory until its next use
+    Close(destinations::Named),
+    /// Give back the space of consumed messages now
+    #[command(long_flag = "compact")]
+    Compact(destinations::Named),
+    /// Show a queue's messages without taking them
+    Browse(dead::Browse),
+    /// List, resend or delete dead messages
+    #[command(subcommand)]
+    Dead(dead::Dead),
+    /// Show the domain's brokers
+    Status,
+    /// Show connections, or disconnect one
+    Clients(sessions::Clients),
+    /// Show subscriptions, or remove one
+    Subscriptions(sessions::Subscriptions),
+    /// Show transactions in doubt, or decide one
+    Transactions(sessions::Transactions),
+    /// Show the naming tree, or link to another naming service
+    Names(names::Names),
+    /// Manage named connection factories
+    #[command(subcommand)]
+    Factory(factories::Factory),
+    /// Stop a server's brokers cleanly
+    #[command(long_flag = "shutdown")]
+    Shutdown(servers::Shutdown),
+    /// Free the names of a server that is gone for good
+    Forget(servers::Forget),
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { flags, command } = cli::parse();
+    cli::run("jmadmin", Some(2), run(flags, command))
+}
+
+async fn run(mut flags: DomainFlags, command: Command) -> anyhow::Result<()> {
+    if let Command::Shutdown(shutdown) = &command {
+        flags.domain = shutdown.server_domain.clone().or(flags.domain);
+    }
+    let domain = &Domain::new(flags)?;
+    match command {
+        Command::Create(create) => create.run(domain).await,
+        Command::Set(set) => set.run(domain).await,
+        Command::Delete(delete) => delete.run(domain).await,
+        Command::List(list) => list.run(domain).await,
+        Command::Why(named) => named.why(domain).await,
+        Command::Purge(named) => named.act(domain, "purge").await,
+        Command::Close(named) => named.act(domain, "close").await,
+        Command::Compact(named) => named.act(domain, "compact").await,
+        Command::Browse(browse) => browse.run(domain).await,
+        Command::Dead(dead) => dead.run(domain).await,
+        Command::Status => servers::status(domain).await,
+        Command::Clients(clients) => clients.run(domain).await,
+        Command::Subscriptions(subscriptions) => subscriptions.run(domain).await,
+        Command::Transactions(transactions) => transactions.run(domain).await,
+        Command::Names(names) => names.run(domain).await,
+        Command::Factory(factory) => factory.run(domain).await,
+        Command::Shutdown(shutdown) => shutdown.run(domain).await,
+        Command::Forget(forget) => forget.run(domain).await,
+    }
+}

@@ -1,0 +1,93 @@
+//! The naming tree, and links to other naming services.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use waypost_naming_service::{Entry, Kind, Name};
+use waypost_program::http_client::Method;
+
+use super::domain::Domain;
+use super::output::Shown;
+
+#[derive(clap::Args)]
+pub struct Names {
+    /// Show this name and what is under it [default: the domain if one is given, else everything]
+    name: Option<String>,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show names, as without an action
+    List { name: Option<String> },
+    /// Make NAME lead to a context, such as a domain, in another naming service
+    Link {
+        name: String,
+        /// The other naming service: URL[,URL]
+        url: String,
+        /// The context there [default: NAME]
+        target: Option<String>,
+    },
+    /// Remove a link
+    Unlink { name: String },
+}
+
+impl Names {
+    pub async fn run(self, domain: &Domain) -> Result<()> {
+        match self.action.unwrap_or(Action::List { name: self.name }) {
+            Action::List { name } => list(domain, name).await,
+            Action::Link { name, url, target } => {
+                let body = json!({ "urls": url.split(',').collect::<Vec<_>>(), "target": target });
+                let answer = domain
+                    .call(Method::PUT, &["links", &name])
+                    .body(body)
+                    .send()
+                    .await?;
+                domain.output.done(&answer, &format!("linked {name}"))
+            }
+            Action::Unlink { name } => {
+                let answer = domain
+                    .call(Method::DELETE, &["links", &name])
+                    .send()
+                    .await?;
+                domain.output.done(&answer, &format!("unlinked {name}"))
+            }
+        }
+    }
+}
+
+/// Asks the naming service itself, so that it works while no broker runs.
+async fn list(domain: &Domain, name: Option<String>) -> Result<()> {
+    let top = match name {
+        Some(name) => Name::try_from(name)?,
+        None => Name::new(&domain.flags.domain)?,
+    };
+    let mut rows = Vec::new();
+    let mut pending = vec![(top.clone(), domain.naming.resolve_now(&top).await?)];
+    while let Some((name, entry)) = pending.pop() {
+        // Only the first name may lead through a link, since links can form a circle.
+        let is_ours = entry.kind == Kind::Context || (entry.kind == Kind::Link && name == top);
+        if is_ours {
+            for binding in domain.naming.list(&name).await?.into_iter().rev() {
+                pending.push((name.child(&binding.name)?, binding.entry));
+            }
+        }
+        if name != Name::root() {
+            rows.push(row(&name, &entry));
+        }
+    }
+    let columns = [
+        ("NAME", "name", Shown::Text),
+        ("KIND", "kind", Shown::Text),
+        ("SERVER", "server", Shown::Text),
+        ("TARGET", "target", Shown::Text),
+        ("ENDPOINTS", "endpoints", Shown::Text),
+    ];
+    domain.output.table(&rows.into(), &columns, "no names")
+}
+
+fn row(name: &Name, entry: &Entry) -> Value {
+    let mut row = json!(entry);
+    row["name"] = json!(name);
+    row
+}
