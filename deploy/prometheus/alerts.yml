@@ -1,0 +1,51 @@
+# Example alert rules. They assume that every broker's /metrics is scraped by a job named `waypost`.
+groups:
+  - name: waypost
+    rules:
+      - alert: WaypostBrokerDown
+        expr: up{job="waypost"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The broker at {{ $labels.instance }} does not answer. Run `jmadmin status`."
+      - alert: WaypostBrokerNotReady
+        expr: waypost_ready == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The broker at {{ $labels.instance }} is not ready. Its /readyz says why."
+      - alert: WaypostDiskFillingUp
+        expr: predict_linear(waypost_disk_free_bytes[1h], 4 * 3600) < waypost_disk_reserve_bytes
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate producers at {{ $labels.instance }} must wait for disk space within four hours."
+      - alert: WaypostProducersBlocked
+        expr: waypost_destination_blocked_producers > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Producers of {{ $labels.destination }} are blocked. Run `jmadmin why`."
+      - alert: WaypostMessagesWaiting
+        expr: waypost_subscription_oldest_age_seconds{destination!="SYSTEM_DEADMESSAGES_QUEUE"} > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A message has waited a quarter of an hour in {{ $labels.destination }}. Run `jmadmin why`."
+      - alert: WaypostHomeUnreachable
+        expr: waypost_unreachable_destinations > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Clients of {{ $labels.instance }} wait for a server that is down. Run `jmadmin status`."
+      - alert: WaypostDeadMessages
+        expr: increase(waypost_messages_dead_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Messages of {{ $labels.destination }} are dying. Run `jmadmin dead list`."
+      - alert: WaypostTransactionInDoubt
+        expr: waypost_transactions_in_doubt > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "A transaction locks messages at {{ $labels.instance }}. Run `jmadmin transactions`."
