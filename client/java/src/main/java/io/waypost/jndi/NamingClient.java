@@ -1,0 +1,194 @@
+package io.waypost.jndi;
+
+import com.grack.nanojson.JsonObject;
+import java.io.IOException;
+import java.io.InputStream;
+import java.net.HttpURLConnection;
+import java.net.URI;
+import java.net.URISyntaxException;
+import java.net.UnknownHostException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.stream.Collectors;
+import javax.naming.CannotProceedException;
+import javax.naming.ConfigurationException;
+import javax.naming.Context;
+import javax.naming.InvalidNameException;
+import javax.naming.NameNotFoundException;
+import javax.naming.NamingException;
+import javax.naming.NoPermissionException;
+import javax.naming.ServiceUnavailableException;
+import javax.net.ssl.HttpsURLConnection;
+
+/** Reads names over HTTP, from the first of several naming services that answers. */
+final class NamingClient {
+    private static final int MAX_ANSWER_BYTES = 64 << 20;
+    private static final int MAX_LISTED = 2_000_000;
+    private static final int DEFAULT_PORT = 14080;
+
+    private final Settings settings;
+    private final Tls tls;
+    private final int timeoutMillis;
+    /** Null when provider URLs are given. */
+    private final Locator locator;
+    /** The one that answered last comes first. */
+    private volatile List<URI> services = List.of();
+
+    NamingClient(Settings settings) throws ConfigurationException {
+        this.settings = settings;
+        tls = new Tls(settings);
+        timeoutMillis = settings.timeoutMillis();
+        String given = settings.get(Context.PROVIDER_URL);
+        locator = given == null ? new Locator(settings) : null;
+        if (given != null) {
+            List<URI> urls = new ArrayList<>();
+            for (String text : given.split("[,\\s]+", -1)) {
+                urls.add(url(text).orElseThrow(() -> new ConfigurationException(Context.PROVIDER_URL + " has `"
+                        + text.replaceAll("[^/]*@", "") + "`; give the naming service's address, like "
+                        + "http://host:14080, with no user in it, or unset it to use the locator")));
+            }
+            services = urls;
+        }
+    }
+
+    Settings settings() {
+        return settings;
+    }
+
+    Tls tls() {
+        return tls;
+    }
+
+    JsonObject resolve(List<String> name) throws NamingException {
+        return get("/v1/names/" + path(name), name, "kind");
+    }
+
+    /** The entries of a context, by the last component of their names. */
+    Map<String, JsonObject> list(List<String> context) throws NamingException {
+        Map<String, JsonObject> entries = new LinkedHashMap<>();
+        String after = null;
+        do {
+            int before = entries.size();
+            String query = after == null ? "" : "?after=" + Names.encode(after);
+            JsonObject page = get("/v1/list/" + path(context) + query, context, "bindings");
+            for (JsonObject binding : Json.items(page, "bindings", JsonObject.class)) {
+                entries.put(binding.getString("name", ""), binding.getObject("entry", new JsonObject()));
+            }
+            after = page.getString("next");
+            if (entries.size() > MAX_LISTED || after != null && entries.size() == before) {
+                throw new NamingException("the list of `" + Names.format(context) + "` does not end within "
+                        + MAX_LISTED + " names; look names up one by one");
+            }
+        } while (after != null);
+        return entries;
+    }
+
+    private static String path(List<String> name) {
+        return Names.encode(Names.format(name)).replace("%2F", "/");
+    }
+
+    private JsonObject get(String path, List<String> name, String expectedKey) throws NamingException {
+        Map<URI, String> failures = new LinkedHashMap<>();
+        JsonObject answer = askEach(services, path, name, expectedKey, failures);
+        if (answer == null && locator != null) {
+            List<URI> found = locator.namingUrls().stream().flatMap(text -> url(text).stream())
+                    .collect(Collectors.toList());
+            answer = askEach(found, path, name, expectedKey, failures);
+        }
+        if (answer == null) {
+            throw new ServiceUnavailableException("no naming service answered for `" + Names.format(name) + "` (tried "
+                    + failures.entrySet().stream().map(failure -> failure.getKey() + ": " + failure.getValue())
+                            .collect(Collectors.joining("; "))
+                    + "); start nameserv, or correct " + Context.PROVIDER_URL);
+        }
+        return answer;
+    }
+
+    /** Null if none answered. */
+    private JsonObject askEach(List<URI> urls, String path, List<String> name, String expectedKey,
+            Map<URI, String> failures) throws NamingException {
+        for (URI service : urls) {
+            if (failures.containsKey(service)) {
+                continue;
+            }
+            try {
+                JsonObject answer = ask(service, path);
+                boolean refusal = answer.has("error") && !"unavailable".equals(answer.get("error"));
+                if (answer.has(expectedKey) || refusal) {
+                    List<URI> order = new ArrayList<>(urls);
+                    Collections.rotate(order, -order.indexOf(service));
+                    services = order;
+                    if (refusal) {
+                        throw refusal(answer, name);
+                    }
+                    return answer;
+                }
+                failures.put(service, answer.getString("message", "it is not a Waypost naming service"));
+            } catch (UnknownHostException e) {
+                failures.put(service, "unknown host");
+            } catch (IOException e) {
+                failures.put(service, String.valueOf(e.getMessage()));
+            }
+        }
+        return null;
+    }
+
+    private JsonObject ask(URI service, String path) throws IOException {
+        if (!tls.permits(service)) {
+            throw new IOException("TLS is set up here, so use https");
+        }
+        HttpURLConnection http = (HttpURLConnection) URI.create(service + path).toURL().openConnection();
+        if (http instanceof HttpsURLConnection && tls.context() != null) {
+            ((HttpsURLConnection) http).setSSLSocketFactory(tls.sockets());
+        }
+        http.setConnectTimeout(timeoutMillis);
+        http.setReadTimeout(timeoutMillis);
+        http.setInstanceFollowRedirects(false);
+        http.setRequestProperty("Accept", "application/json");
+        try (InputStream body = http.getResponseCode() < 400 ? http.getInputStream() : http.getErrorStream()) {
+            return Json.object(body == null ? new byte[0] : body.readNBytes(MAX_ANSWER_BYTES));
+        }
+    }
+
+    private static NamingException refusal(JsonObject answer, List<String> name) throws InvalidNameException {
+        String message = answer.getString("message", "the naming service refused `" + Names.format(name) + "`");
+        NamingException error;
+        switch (answer.getString("error", "")) {
+            case "not-found":
+                error = new NameNotFoundException(message);
+                break;
+            case "invalid-name":
+                return new InvalidNameException(message);
+            case "cannot-proceed":
+                error = new CannotProceedException(message);
+                break;
+            case "denied":
+                return new NoPermissionException(message);
+            default:
+                return new NamingException(message);
+        }
+        error.setRemainingName(Names.toName(Names.parse(answer.getString("rest", ""))));
+        return error;
+    }
+
+    /** Accepts {@code http://HOST:PORT}, the same with https, and {@code HOST:PORT}; the port may be left out. */
+    private static Optional<URI> url(String text) {
+        try {
+            URI url = new URI(text.contains("://") ? text : "http://" + text);
+            if (!Arrays.asList("http", "https").contains(url.getScheme()) || url.getHost() == null
+                    || url.getUserInfo() != null || url.getPort() > 65535) {
+                return Optional.empty();
+            }
+            int port = url.getPort() < 0 && !text.contains("://") ? DEFAULT_PORT : url.getPort();
+            return Optional.of(new URI(url.getScheme(), null, url.getHost(), port,
+                    url.getPath().replaceAll("/+$", ""), null, null));
+        } catch (URISyntaxException notAnAddress) {
+            return Optional.empty();
+        }
+    }
+}

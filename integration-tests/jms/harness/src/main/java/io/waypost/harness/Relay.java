@@ -1,0 +1,90 @@
+package io.waypost.harness;
+
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.net.URI;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+
+/** Stands between clients and a broker, so that a test can break their connections. */
+public final class Relay implements AutoCloseable {
+    private final ServerSocket listener = new ServerSocket(0, 50, InetAddress.getLoopbackAddress());
+    private final List<Socket> sockets = new CopyOnWriteArrayList<>();
+    private final List<Socket> deafened = new CopyOnWriteArrayList<>();
+
+    public Relay(String brokerUrl) throws IOException {
+        URI broker = URI.create(brokerUrl);
+        inBackground(() -> {
+            while (!listener.isClosed()) {
+                join(listener.accept(), broker);
+            }
+        });
+    }
+
+    public String url() {
+        return "amqp://127.0.0.1:" + listener.getLocalPort();
+    }
+
+    /** Present connections lose whatever the broker says from now on. */
+    public void loseReplies() {
+        deafened.addAll(sockets);
+    }
+
+    /** Drops the present connections without a word to either side. */
+    public void cut() throws IOException {
+        for (Socket socket : sockets) {
+            sockets.remove(socket);
+            socket.close();
+        }
+    }
+
+    @Override
+    public void close() throws IOException {
+        listener.close();
+        cut();
+    }
+
+    private void join(Socket client, URI url) throws IOException {
+        Socket broker;
+        try {
+            broker = new Socket(url.getHost(), url.getPort());
+        } catch (IOException down) {
+            client.close();
+            return;
+        }
+        client.setTcpNoDelay(true);
+        broker.setTcpNoDelay(true);
+        sockets.addAll(List.of(client, broker));
+        inBackground(() -> copy(client, broker, false));
+        inBackground(() -> copy(broker, client, true));
+    }
+
+    private void copy(Socket from, Socket to, boolean replies) throws IOException {
+        try (from; to) {
+            byte[] buffer = new byte[65536];
+            for (int n = from.getInputStream().read(buffer); n > 0; n = from.getInputStream().read(buffer)) {
+                if (!replies || !deafened.contains(to)) {
+                    to.getOutputStream().write(buffer, 0, n);
+                }
+            }
+        }
+    }
+
+    private interface Work {
+        void run() throws IOException;
+    }
+
+    private static void inBackground(Work work) {
+        Thread thread = new Thread(() -> {
+            try {
+                work.run();
+            } catch (IOException closed) {
+                // A closed socket is how each of these threads ends.
+            }
+        }, "relay");
+        thread.setDaemon(true);
+        thread.start();
+    }
+}

@@ -1,0 +1,150 @@
+package io.waypost.tck;
+
+import io.waypost.harness.Domain;
+import io.waypost.harness.Postgres;
+import jakarta.jms.Connection;
+import jakarta.jms.ConnectionFactory;
+import jakarta.jms.InvalidDestinationException;
+import jakarta.jms.JMSException;
+import java.io.PrintWriter;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.UUID;
+import java.util.stream.Stream;
+import javax.naming.Context;
+import javax.naming.InitialContext;
+import javax.naming.NamingException;
+import org.junit.platform.engine.TestExecutionResult;
+import org.junit.platform.engine.discovery.DiscoverySelectors;
+import org.junit.platform.engine.support.descriptor.MethodSource;
+import org.junit.platform.launcher.TestExecutionListener;
+import org.junit.platform.launcher.TestIdentifier;
+import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
+import org.junit.platform.launcher.core.LauncherFactory;
+
+/** Runs some of the TCK's classes, one test after another, on a domain of their own. */
+final class Shard implements TestExecutionListener {
+    /** A line for each test, which starts with {@link #PASSED} if it did. */
+    static final String RESULTS = "results";
+    static final String PASSED = "passed ";
+
+    private static final List<String> QUEUES =
+            List.of("MY_QUEUE", "MY_QUEUE2", "testQ0", "testQ1", "testQ2", "testQueue2", "Q2");
+    private static final List<String> TOPICS = List.of("MY_TOPIC", "MY_TOPIC2", "testT0", "testT1", "testT2");
+    private static final String DURABLE_FACTORY = "DURABLE_SUB_CONNECTION_FACTORY";
+    private static final String USER = "tck";
+
+    private final Tck options;
+    private final Path folder;
+    private final String password = UUID.randomUUID().toString();
+    private PrintWriter results;
+
+    Shard(Tck options, Path folder) {
+        this.options = options;
+        this.folder = folder;
+    }
+
+    void run(List<String> classes) throws Exception {
+        try (Domain domain = new Domain(folder);
+                PrintWriter out = new PrintWriter(Files.newBufferedWriter(folder.resolve(RESULTS)), true)) {
+            results = out;
+            startBrokers(domain);
+            bindNames(domain);
+            Map.of("jms_timeout", "1000", "user", USER, "password", password, "platform.mode", "standalone",
+                    "vehicle", "standalone").forEach(System::setProperty);
+            LauncherFactory.create().execute(LauncherDiscoveryRequestBuilder.request()
+                    .selectors(classes.stream().map(DiscoverySelectors::selectClass).toList())
+                    .configurationParameter("junit.jupiter.execution.timeout.default", options.timeout + "s")
+                    .build(), this);
+        }
+    }
+
+    private void startBrokers(Domain domain) throws Exception {
+        List<String> settings = new ArrayList<>();
+        if (options.layout == Layout.CLUSTER) {
+            settings.add("url=" + Postgres.start());
+        }
+        Path passwordFile = Files.writeString(folder.resolve("password"), password);
+        if (options.auth) {
+            settings.add("adminPwdFile=" + passwordFile);
+            domain.administerAs("admin", passwordFile);
+        }
+        for (String name : options.layout.brokers) {
+            domain.broker(name, settings.toArray(String[]::new));
+        }
+        if (options.auth) {
+            domain.addUser(USER, password);
+            // The TCK also connects without naming a user, as in a container, where the factory has one.
+            System.setProperty(Context.SECURITY_PRINCIPAL, USER);
+            System.setProperty(Context.SECURITY_CREDENTIALS, password);
+        }
+    }
+
+    private void bindNames(Domain domain) throws Exception {
+        System.setProperty(Context.INITIAL_CONTEXT_FACTORY, Domain.CONTEXT_FACTORY);
+        System.setProperty(Context.PROVIDER_URL, domain.namingUrl());
+        List<String> homes = options.layout.homes;
+        int created = 0;
+        for (String name : Stream.concat(QUEUES.stream(), TOPICS.stream()).toList()) {
+            String home = homes.get(created++ % homes.size());
+            System.setProperty("alias." + name, domain.create(QUEUES.contains(name) ? "queue" : "topic", name, home));
+        }
+        // A connection must not fail over to a home, or hide that a broker has dropped it.
+        String factory = options.layout.factory + "?failover.maxReconnectAttempts=0"
+                + (options.prefetch.equals("0") ? "&jms.prefetchPolicy.all=0" : "");
+        for (String name : List.of("MyConnectionFactory", "MyQueueConnectionFactory", "MyTopicConnectionFactory")) {
+            System.setProperty("alias." + name, factory);
+        }
+        System.setProperty("alias." + DURABLE_FACTORY, factory + "&jms.clientID=cts");
+    }
+
+    @Override
+    public void executionStarted(TestIdentifier test) {
+        if (test.isTest()) {
+            System.out.println("=== " + name(test));
+            if (name(test).contains(".TxTopicTestsIT.")) {
+                dropLeakedSubscription();
+            }
+        }
+    }
+
+    /** One test of that class leaves this subscription behind, and two later ones would read its messages. */
+    private static void dropLeakedSubscription() {
+        try (Connection connection =
+                ((ConnectionFactory) new InitialContext().lookup(DURABLE_FACTORY)).createConnection()) {
+            connection.createSession().unsubscribe("TxTopicTestSubscription");
+        } catch (InvalidDestinationException absent) {
+            // Most tests leave none.
+        } catch (JMSException | NamingException e) {
+            e.printStackTrace();
+        }
+    }
+
+    @Override
+    public void executionSkipped(TestIdentifier test, String reason) {
+        results.println("SKIPPED " + name(test) + ": " + reason);
+    }
+
+    @Override
+    public void executionFinished(TestIdentifier test, TestExecutionResult result) {
+        if (result.getStatus() != TestExecutionResult.Status.SUCCESSFUL) {
+            result.getThrowable().ifPresent(Throwable::printStackTrace);
+            results.println("FAILED " + name(test) + ": " + result.getThrowable().map(Shard::reason).orElse(""));
+        } else if (test.isTest()) {
+            results.println(PASSED + name(test));
+        }
+    }
+
+    private static String name(TestIdentifier test) {
+        return test.getSource().filter(MethodSource.class::isInstance).map(MethodSource.class::cast)
+                .map(method -> method.getClassName() + "." + method.getMethodName())
+                .orElse(test.getLegacyReportingName()).replace("com.sun.ts.tests.jms.", "");
+    }
+
+    private static String reason(Throwable error) {
+        return error.getCause() != null ? reason(error.getCause()) : error.toString().replaceAll("\\s+", " ");
+    }
+}
