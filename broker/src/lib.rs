@@ -1,1 +1,20 @@
-//! The broker jmserv.
+//! The broker `jmserv`: sockets, the store and the directory round the engine.
+
+mod broker;
+mod directory;
+mod driver;
+mod errands;
+mod error;
+mod handshake;
+mod housekeeping;
+mod http;
+mod listener;
+mod ownership;
+mod server;
+mod standalone;
+
+pub use broker::Broker;
+pub use directory::{Conflict, Directory, LiveSettings, live_settings};
+pub use driver::EngineHandle;
+pub use error::Error;
+pub use server::{Mode, Options, Server};

@@ -70,6 +70,11 @@ impl NamingClient {
             .url)
     }
 
+    /// The id of the store behind the last answer. It changes when the service comes back empty.
+    pub fn generation(&self) -> Option<String> {
+        self.transport.generation()
+    }
+
     /// Asks what `name` is bound to, following links.
     ///
     /// While no service answers, or one that came back empty is being refilled, this gives the last

@@ -111,6 +111,11 @@ impl Transport {
             .is_some_and(|when| when.elapsed() < FAILURE_MEMORY)
     }
 
+    pub fn generation(&self) -> Option<String> {
+        let known = self.known();
+        Some(known.generation.as_ref()?.escape_ascii().to_string())
+    }
+
     pub fn is_being_refilled(&self) -> bool {
         self.known()
             .emptied

@@ -1,0 +1,164 @@
+//! The handle through which a broker's parts reach each other.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use tokio::io::DuplexStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use waypost_engine::{Address, Caller, Config, Engine, Input, Trust};
+use waypost_naming_service::NamingClient;
+use waypost_settings::Settings;
+use waypost_store::Store;
+
+use crate::driver::Transport;
+use crate::{Directory, EngineHandle, Error};
+
+const PIPE_BYTES: usize = 256 << 10;
+
+/// A running broker. Clones are cheap.
+#[derive(Clone)]
+pub struct Broker(Arc<Parts>);
+
+struct Parts {
+    directory: Arc<Directory>,
+    http_url: String,
+    stop: CancellationToken,
+    services: TaskTracker,
+    connections: TaskTracker,
+    faults: Mutex<BTreeMap<&'static str, String>>,
+}
+
+impl Broker {
+    pub(crate) fn new(
+        directory: Arc<Directory>,
+        http_url: String,
+        stop: CancellationToken,
+    ) -> Self {
+        Self(Arc::new(Parts {
+            directory,
+            http_url,
+            stop,
+            services: TaskTracker::new(),
+            connections: TaskTracker::new(),
+            faults: Mutex::default(),
+        }))
+    }
+
+    /// Its domain, server, incarnation and advertised AMQP URL.
+    pub fn config(&self) -> &Config {
+        &self.0.directory.config
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.directory.settings
+    }
+
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.0.directory.store
+    }
+
+    pub fn naming(&self) -> &NamingClient {
+        &self.0.directory.naming
+    }
+
+    /// Reports, commands and inputs.
+    pub fn engine(&self) -> &EngineHandle {
+        &self.0.directory.engine
+    }
+
+    /// Finds, creates, changes and deletes destinations.
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.0.directory
+    }
+
+    /// As advertised.
+    pub fn http_url(&self) -> &str {
+        &self.0.http_url
+    }
+
+    /// Reads a destination's name as an AMQP address is read.
+    pub fn address(&self, name: &str) -> Result<Address, Error> {
+        Ok(Address::parse(name, self.config())?.0)
+    }
+
+    /// An AMQP connection to this broker, in memory and past SASL. With a `user` it has that
+    /// user's rights, and otherwise all. `purpose` shows in the list of clients.
+    pub fn pipe(&self, purpose: &str, user: Option<&str>) -> DuplexStream {
+        let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
+        let caller = Caller {
+            user: user.map(Into::into),
+            trust: Trust::Internal,
+            origin: purpose.into(),
+        };
+        let engine = self.engine().clone();
+        self.connections().spawn(async move {
+            let opened = |connection| Input::Accepted { connection, caller };
+            engine
+                .serve(Transport::stream(ours, Bytes::new()), opened)
+                .await;
+        });
+        theirs
+    }
+
+    /// Begins to stop, as SIGTERM does.
+    pub fn shut_down(&self) {
+        self.0.stop.cancel();
+    }
+
+    /// Cancelled when the broker begins to stop.
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.0.stop
+    }
+
+    /// Runs `work` until it ends, or drops it when the broker begins to stop.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.services()
+            .spawn(self.0.stop.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Tasks that end by themselves once [`Self::stopping`] is cancelled. The engine runs on for a
+    /// few seconds while they do.
+    pub fn services(&self) -> &TaskTracker {
+        &self.0.services
+    }
+
+    pub(crate) fn connections(&self) -> &TaskTracker {
+        &self.0.connections
+    }
+
+    /// States, or with `None` withdraws, a reason for not being ready.
+    pub fn set_fault(&self, subject: &'static str, reason: Option<String>) {
+        match reason {
+            Some(reason) => self.faults().insert(subject, reason),
+            None => self.faults().remove(subject),
+        };
+    }
+
+    /// Why clients should not be sent here, as sentences; none when it is ready.
+    pub async fn unready_reasons(&self) -> Vec<String> {
+        if self.0.stop.is_cancelled() {
+            return vec![Error::Stopping.to_string()];
+        }
+        let status = self.engine().call(Engine::status).await;
+        let store_fault =
+            status.map_or_else(|error| Some(error.to_string()), |status| status.store_fault);
+        self.faults().values().cloned().chain(store_fault).collect()
+    }
+
+    /// What is wrong without keeping it from serving, as sentences.
+    pub fn warnings(&self) -> Vec<String> {
+        let conflicts = self.directory().conflicts();
+        let conflicts = conflicts.iter().map(ToString::to_string);
+        self.directory()
+            .naming_trouble()
+            .into_iter()
+            .chain(conflicts)
+            .collect()
+    }
+
+    fn faults(&self) -> MutexGuard<'_, BTreeMap<&'static str, String>> {
+        self.0.faults.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,226 @@
+//! This server's destinations: loading them, handing them to the engine, and their live settings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+use waypost_engine::{Address, DEAD_QUEUE, EVENTS_TOPIC, Hosted, Input, Resolution, SNOOPER_TOPIC};
+use waypost_naming_service::{Condition, Operation};
+use waypost_rows::DestinationId;
+use waypost_settings::{DestinationKind, DestinationSettings, LiveChange};
+use waypost_store::{Entry, EntryChange, EntryState, NewEntry};
+
+use super::locks::NameGuard;
+use super::{Directory, locked};
+use crate::Error;
+use crate::ownership::{self, Owner};
+
+pub(super) const PAGE_ENTRIES: usize = 1000;
+/// How many distinct sets of settings are remembered for sharing.
+const MAX_RECENT_SETTINGS: usize = 64;
+
+const SYSTEM_DESTINATIONS: [(&str, DestinationKind); 3] = [
+    (DEAD_QUEUE, DestinationKind::Queue),
+    (SNOOPER_TOPIC, DestinationKind::Topic),
+    (EVENTS_TOPIC, DestinationKind::Topic),
+];
+
+/// What `jmadmin set` has given a destination, by each setting's documented name.
+pub type LiveSettings = BTreeMap<String, String>;
+
+/// Reads the `settings` of a catalogue entry, or of a destination's binding.
+pub fn live_settings(settings: &Value) -> LiveSettings {
+    let pairs = settings.as_object().into_iter().flatten();
+    let pairs = pairs.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())));
+    pairs.collect()
+}
+
+pub(super) fn to_json(settings: &LiveSettings) -> Value {
+    if settings.is_empty() {
+        Value::Null
+    } else {
+        json!(settings)
+    }
+}
+
+pub(super) fn changed(mut settings: LiveSettings, changes: &[LiveChange]) -> LiveSettings {
+    for change in changes {
+        match &change.value {
+            Some(value) => settings.insert(change.key.into(), value.clone()),
+            None => settings.remove(change.key),
+        };
+    }
+    settings
+}
+
+pub(super) fn is_system(name: &str) -> bool {
+    SYSTEM_DESTINATIONS
+        .iter()
+        .any(|(system, _)| *system == name)
+}
+
+impl Directory {
+    /// Hands the engine what this broker runs, and deletes the temporary destinations of former runs.
+    pub(crate) async fn load(&self) -> Result<(), Error> {
+        self.recall_neighbours().await?;
+        try_join_all(SYSTEM_DESTINATIONS.map(async |(name, kind)| {
+            if self.store.find(name).await?.is_none() {
+                self.store
+                    .create(NewEntry::new(name, kind, EntryState::Bound))
+                    .await?;
+            }
+            Ok::<_, Error>(())
+        }))
+        .await?;
+        let mut after = DestinationId::SERVER;
+        loop {
+            let page = self.store.entries(after, PAGE_ENTRIES).await?;
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
+            after = last.id;
+            let (mut hosted, mut ended) = (Vec::new(), Vec::new());
+            for entry in &page {
+                match self.address_of(entry) {
+                    Address::Temporary { broker, .. } if !ownership::may_be_alive(self, broker) => {
+                        ended.push(self.store.delete(entry.id));
+                    }
+                    Address::System { .. } => {}
+                    _ => drop(self.destination_count.fetch_add(1, Ordering::Relaxed)),
+                }
+                if entry.state == EntryState::Bound
+                    && matches!(ownership::owner_of(self, entry).await?, Owner::ThisBroker)
+                {
+                    hosted.push(Input::Host(self.hosted(entry)));
+                }
+            }
+            self.engine.send_all(hosted).await;
+            try_join_all(ended).await?;
+        }
+    }
+
+    /// While this is held, no other task of this broker creates, hosts, changes or deletes the name.
+    pub async fn lock(&self, name: &str) -> NameGuard<'_> {
+        self.locks.lock(name).await
+    }
+
+    /// The destination of this server with this bare name.
+    pub async fn entry(&self, name: &str) -> Result<Entry, Error> {
+        let (server, entry) = (&self.config.server, self.store.find(name).await?);
+        match entry.as_ref().map(|entry| entry.state) {
+            Some(EntryState::Arriving | EntryState::Leaving) => {
+                return Err(Error::Refused(format!(
+                    "`{name}` is being moved; try again when that is done"
+                )));
+            }
+            Some(EntryState::Bound | EntryState::Temporary) => entry,
+            _ => None,
+        }
+        .ok_or_else(|| {
+            Error::NotFound(format!(
+                "server {server} has no destination `{name}`; `jmadmin list` shows those that exist"
+            ))
+        })
+    }
+
+    /// Changes a destination's settings at once and lastingly, and answers with all its live ones.
+    pub async fn change_settings(
+        &self,
+        name: &str,
+        changes: &[LiveChange],
+    ) -> Result<LiveSettings, Error> {
+        let _guard = self.lock(name).await;
+        let mut entry = self.entry(name).await?;
+        if entry.state == EntryState::Temporary {
+            return Err(Error::Refused("a temporary destination has no settings of its own; set a pattern in the settings file".into()));
+        }
+        let settings = changed(live_settings(&entry.settings), changes);
+        entry.settings = to_json(&settings);
+        self.store
+            .update(entry.id, EntryChange::settings(entry.settings.clone()))
+            .await?;
+        self.place(&entry).await?;
+        if !is_system(name)
+            && !matches!(self.binder.attempt(self.binding(&entry)?).await, Ok(Ok(())))
+        {
+            self.refill_wanted.notify_one();
+        }
+        Ok(settings)
+    }
+
+    /// Hands a bound destination to the engine if this broker runs it, and says where it is.
+    pub(crate) async fn place(&self, entry: &Entry) -> Result<Resolution, Error> {
+        match ownership::owner_of(self, entry).await? {
+            Owner::ThisBroker => {
+                self.engine.send(Input::Host(self.hosted(entry))).await;
+                Ok(Resolution::Here)
+            }
+        }
+    }
+
+    pub fn address_of(&self, entry: &Entry) -> Address {
+        match Address::parse(&entry.name, &self.config) {
+            Ok((address, _)) if entry.state == EntryState::Temporary => address,
+            _ if is_system(&entry.name) => Address::system(&entry.name, &self.config),
+            _ => Address::Named {
+                domain: self.config.domain.clone(),
+                name: entry.name.clone(),
+            },
+        }
+    }
+
+    pub(crate) fn hosted(&self, entry: &Entry) -> Hosted {
+        let settings =
+            self.settings
+                .for_destination(&entry.name, entry.kind, live_settings(&entry.settings));
+        Hosted {
+            id: entry.id,
+            address: self.address_of(entry),
+            kind: entry.kind,
+            settings: self.shared(settings),
+        }
+    }
+
+    fn shared(&self, settings: DestinationSettings) -> Arc<DestinationSettings> {
+        let mut recent = locked(&self.recent_settings);
+        if let Some(equal) = recent.iter().find(|other| ***other == settings) {
+            return equal.clone();
+        }
+        recent.truncate(MAX_RECENT_SETTINGS - 1);
+        recent.insert(0, Arc::new(settings));
+        recent[0].clone()
+    }
+
+    /// Binds the destination to this server, unless its name is another's. The binding carries the
+    /// live settings, so that they outlive the store.
+    pub(crate) fn binding(&self, entry: &Entry) -> Result<Operation, Error> {
+        let server = &self.config.server;
+        Ok(Operation::Rebind {
+            name: self.name_of(&entry.name)?,
+            entry: binding_to(server, entry.kind, entry.settings.clone()),
+            condition: Condition::Server(server.clone()),
+        })
+    }
+}
+
+pub(crate) fn binding_to(
+    server: &str,
+    kind: DestinationKind,
+    settings: Value,
+) -> waypost_naming_service::Entry {
+    let entry = match kind {
+        DestinationKind::Queue => waypost_naming_service::Entry::queue(server),
+        DestinationKind::Topic => waypost_naming_service::Entry::topic(server),
+    };
+    entry.with_settings(settings)
+}
+
+pub(super) fn kind_of(binding: &waypost_naming_service::Entry) -> Option<DestinationKind> {
+    match binding.kind {
+        waypost_naming_service::Kind::Queue => Some(DestinationKind::Queue),
+        waypost_naming_service::Kind::Topic => Some(DestinationKind::Topic),
+        _ => None,
+    }
+}

@@ -1,0 +1,366 @@
+//! Creating and deleting destinations.
+//!
+//! Creation is a pending entry, then the binding, then the entry bound; deletion is the reverse.
+//! Whoever next takes the name's lock finishes what a crash or an outage left half done.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::Value;
+use waypost_engine::{Address, Creation, Input, Release, Resolution};
+use waypost_naming_service::{Condition, Entry as Binding, Name, Operation};
+use waypost_rows::DestinationId;
+use waypost_settings::{DestinationKind, LiveChange};
+use waypost_store::{Created, Entry, EntryChange, EntryState, NewEntry};
+
+use super::catalogue::{binding_to, changed, is_system, kind_of, to_json};
+use super::{Directory, LiveSettings, live_settings, locked};
+use crate::Error;
+
+/// How many destinations are made at one time, so that they share syncs and requests.
+pub(super) const CREATIONS_AT_ONCE: usize = 256;
+
+/// Whose a name of this domain is.
+pub(super) enum Holder {
+    ThisServer(Entry),
+    Other(Box<Binding>),
+    Nobody,
+}
+
+impl Directory {
+    /// Creates a destination on this server. Answers false, changing nothing, if it is here already.
+    pub async fn create(
+        &self,
+        name: &str,
+        kind: DestinationKind,
+        settings: &[LiveChange],
+    ) -> Result<bool, Error> {
+        let name = &self.own_name(name)?;
+        let _guard = self.lock(name).await;
+        let (holder, is_new) = match self.holder(name).await? {
+            Holder::Nobody => {
+                let settings = to_json(&changed(LiveSettings::new(), settings));
+                (self.create_here(name, kind, settings).await?, true)
+            }
+            holder => (holder, false),
+        };
+        let (held_kind, server) = match holder {
+            Holder::ThisServer(entry) if entry.kind == kind => return Ok(is_new),
+            Holder::ThisServer(entry) => (
+                kind_word(entry.kind).into(),
+                Some(self.config.server.clone()),
+            ),
+            Holder::Other(binding) => (binding.kind.to_string(), binding.server),
+            Holder::Nobody => return Err(changed_meanwhile(name)),
+        };
+        let home = server
+            .map(|server| format!(" on server {server}"))
+            .unwrap_or_default();
+        Err(Error::Taken(format!(
+            "`{name}` already exists, as a {held_kind}{home}; use that one, delete it, or choose another name"
+        )))
+    }
+
+    /// Deletes a destination of this server, by its bare name, with its messages and subscriptions.
+    pub async fn delete(&self, name: &str) -> Result<(), Error> {
+        let _guard = self.lock(name).await;
+        let entry = self.entry(name).await?;
+        if is_system(name) || entry.state == EntryState::Temporary {
+            return Err(Error::Refused(format!(
+                "`{name}` is a system or temporary destination, which cannot be deleted; purge it instead"
+            )));
+        }
+        // While nothing has been given up yet, find out whether the name can be freed.
+        self.naming.ping().await?;
+        self.store
+            .update(entry.id, EntryChange::state(EntryState::Deleting))
+            .await?;
+        self.finish_deletion(&entry)
+            .await
+            .inspect_err(|_| self.refill_wanted.notify_one())
+    }
+
+    /// Creates what the settings `Queues` and `Topics` list, waiting for the naming service if need be.
+    pub(crate) async fn create_listed(&self) {
+        let queues = self
+            .settings
+            .queues
+            .iter()
+            .map(|name| (name.clone(), DestinationKind::Queue));
+        let topics = self
+            .settings
+            .topics
+            .iter()
+            .map(|name| (name.clone(), DestinationKind::Topic));
+        let listed: Vec<_> = queues.chain(topics).collect();
+        let create = |(name, kind): (String, DestinationKind)| async move {
+            loop {
+                match self.create_one_listed(&name, kind).await {
+                    Ok(()) => return,
+                    Err(Error::Unavailable(_)) => {
+                        tokio::time::sleep(Duration::from_millis(500)).await
+                    }
+                    Err(error) => {
+                        return tracing::warn!(
+                            "the {} `{name}` is not created: {error}",
+                            kind_word(kind)
+                        );
+                    }
+                }
+            }
+        };
+        futures_util::stream::iter(listed)
+            .map(create)
+            .buffer_unordered(CREATIONS_AT_ONCE)
+            .count()
+            .await;
+    }
+
+    async fn create_one_listed(&self, name: &str, kind: DestinationKind) -> Result<(), Error> {
+        let name = &self.own_name(name)?;
+        let creation = Creation {
+            kind: Some(kind),
+            template: None,
+        };
+        let _guard = self.lock(name).await;
+        let found = match self.holder_or_new(name, Some(creation)).await? {
+            Holder::ThisServer(entry) => Some(entry.kind),
+            Holder::Other(binding) => kind_of(&binding),
+            Holder::Nobody => return Err(changed_meanwhile(name)),
+        };
+        if found == Some(kind) {
+            return Ok(());
+        }
+        Err(Error::Taken(
+            "the name is something else's; delete that, or correct the settings".into(),
+        ))
+    }
+
+    fn own_name(&self, name: &str) -> Result<String, Error> {
+        match Address::parse(name, &self.config)?.0 {
+            Address::Named { domain, name } if domain == self.config.domain => Ok(name),
+            Address::Named { domain, .. } => Err(Error::Invalid(format!(
+                "`{name}` lies in the domain {domain}; create it through a broker of that domain"
+            ))),
+            _ => Err(Error::Invalid(format!(
+                "the name `{name}` is reserved; choose another"
+            ))),
+        }
+    }
+
+    /// Finds out for sure, under the name's lock, and finishes what is half done.
+    pub(super) async fn holder(&self, name: &str) -> Result<Holder, Error> {
+        match self.store.find(name).await? {
+            Some(entry) if entry.state == EntryState::Pending => {
+                return self.finish_creation(entry).await;
+            }
+            Some(entry) if entry.state == EntryState::Deleting => {
+                self.finish_deletion(&entry).await?
+            }
+            Some(entry) => return Ok(Holder::ThisServer(entry)),
+            None => {}
+        }
+        let Some(binding) = self.look_up_surely(&self.name_of(name)?).await? else {
+            return Ok(Holder::Nobody);
+        };
+        match kind_of(&binding) {
+            // Another server's `home` setting sent it here, or this store replaces a lost one.
+            Some(kind) if self.is_ours(&binding) => {
+                self.create_here(name, kind, binding.settings).await
+            }
+            _ => Ok(Holder::Other(Box::new(binding))),
+        }
+    }
+
+    /// As [`Self::holder`], but a free name is taken as the settings for new destinations say.
+    pub(super) async fn holder_or_new(
+        &self,
+        name: &str,
+        creation: Option<Creation>,
+    ) -> Result<Holder, Error> {
+        let creation = match (self.holder(name).await?, creation) {
+            (Holder::Nobody, Some(creation)) => creation,
+            (holder, _) => return Ok(holder),
+        };
+        let rules = self
+            .settings
+            .for_destination(name, None, LiveSettings::new());
+        let kind = creation
+            .kind
+            .or(rules.kind)
+            .unwrap_or(DestinationKind::Queue);
+        let settings = self.copy_of(creation.template.as_deref()).await?;
+        let Some(home) = rules.home.filter(|home| *home != self.config.server) else {
+            return self.create_here(name, kind, settings).await;
+        };
+        if self
+            .look_up_surely(&Name::server(&self.config.domain, &home)?)
+            .await?
+            .is_none()
+        {
+            return Err(Error::Unavailable(format!(
+                "the `home` setting puts `{name}` on server {home}, which the domain does not have; start it, or correct the setting"
+            )));
+        }
+        // The home takes up whatever is bound to it, and whoever loses the race uses the winner's.
+        let operation = Operation::Bind {
+            name: self.name_of(name)?,
+            entry: binding_to(&home, kind, settings),
+        };
+        match self.binder.attempt(operation).await? {
+            Err(error) if error.holder.is_none() => Err(error.into()),
+            _ => self.holder(name).await,
+        }
+    }
+
+    async fn create_here(
+        &self,
+        name: &str,
+        kind: DestinationKind,
+        settings: Value,
+    ) -> Result<Holder, Error> {
+        let entry = self
+            .add(NewEntry::new(name, kind, EntryState::Pending).with_settings(settings))
+            .await?;
+        match entry.state {
+            EntryState::Pending => self.finish_creation(entry).await,
+            EntryState::Deleting => Err(changed_meanwhile(name)),
+            _ => Ok(Holder::ThisServer(entry)),
+        }
+    }
+
+    async fn finish_creation(&self, entry: Entry) -> Result<Holder, Error> {
+        let finishing = async {
+            if let Err(refusal) = self.binder.attempt(self.binding(&entry)?).await? {
+                self.remove(entry.id).await?;
+                return refusal
+                    .holder
+                    .clone()
+                    .map(Holder::Other)
+                    .ok_or(refusal.into());
+            }
+            let bound = self
+                .store
+                .update(entry.id, EntryChange::state(EntryState::Bound))
+                .await?;
+            let entry = bound.ok_or_else(|| changed_meanwhile(&entry.name))?;
+            self.place(&entry).await?;
+            tracing::debug!("created the {} `{}`", kind_word(entry.kind), entry.name);
+            Ok(Holder::ThisServer(entry))
+        };
+        finishing
+            .await
+            .inspect_err(|_| self.refill_wanted.notify_one())
+    }
+
+    async fn finish_deletion(&self, entry: &Entry) -> Result<(), Error> {
+        self.engine.release(entry.id, Release::Deleted).await?;
+        self.unbind_subscriptions_of(&self.address_of(entry));
+        let condition = Condition::Server(self.config.server.clone());
+        let unbinding = Operation::Unbind {
+            name: self.name_of(&entry.name)?,
+            condition,
+        };
+        let _free_or_another_servers = self.binder.attempt(unbinding).await?;
+        locked(&self.conflicts).remove(&entry.name);
+        self.remove(entry.id).await
+    }
+
+    pub(super) async fn create_temporary(
+        &self,
+        address: &Address,
+        creation: Creation,
+    ) -> Result<Resolution, Error> {
+        let kind = creation.kind.unwrap_or(DestinationKind::Queue);
+        // What stands in for a remote topic must come to be even while its template cannot be read.
+        let settings = self
+            .copy_of(creation.template.as_deref())
+            .await
+            .unwrap_or_default();
+        let entry = NewEntry::new(&address.to_string(), kind, EntryState::Temporary);
+        let entry = self.add(entry.with_settings(settings)).await?;
+        self.engine.send(Input::Host(self.hosted(&entry))).await;
+        Ok(Resolution::Here)
+    }
+
+    pub(crate) async fn delete_temporary(&self, destination: DestinationId) {
+        while let Err(Error::Unavailable(_)) = self.remove(destination).await {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Adds an entry to the catalogue, within `maxDestinations`, or gives the one that has its name.
+    pub(crate) async fn add(&self, entry: NewEntry) -> Result<Entry, Error> {
+        let (limit, server) = (self.settings.max_destinations, &self.config.server);
+        let one_more = |count| (count < limit).then_some(count + 1);
+        if self
+            .destination_count
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more)
+            .is_err()
+        {
+            return Err(Error::Refused(format!(
+                "server {server} has its limit of {limit} destinations; delete some, or raise `maxDestinations`"
+            )));
+        }
+        let created = self.store.create(entry).await;
+        if !matches!(created, Ok(Created::New(_))) {
+            self.count_one_less();
+        }
+        Ok(created?.into_entry())
+    }
+
+    /// Takes an entry that the engine does not hold out of the catalogue.
+    pub(crate) async fn remove(&self, destination: DestinationId) -> Result<(), Error> {
+        if self.store.delete(destination).await? {
+            self.count_one_less();
+        }
+        Ok(())
+    }
+
+    fn count_one_less(&self) {
+        let one_less = |count: u64| count.checked_sub(1);
+        let _ = self
+            .destination_count
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_less);
+    }
+
+    /// The settings that a template has from patterns and live changes, as live settings.
+    async fn copy_of(&self, template: Option<&str>) -> Result<Value, Error> {
+        let Some(template) = template else {
+            return Ok(Value::Null);
+        };
+        let address = Address::parse(template, &self.config)?.0;
+        let name = address.bare();
+        let live = match self.store.find(&name).await? {
+            Some(entry) if self.address_of(&entry) == address => entry.settings,
+            _ => match self.binding_of(&address, false).await {
+                Ok(binding) => binding.settings,
+                Err(Error::NotFound(_)) => Value::Null,
+                Err(error) => return Err(error),
+            },
+        };
+        let in_force = self
+            .settings
+            .describe_destination(&name, &live_settings(&live));
+        let given = in_force
+            .into_iter()
+            .filter(|setting| setting.source != "default");
+        Ok(to_json(
+            &given.map(|setting| (setting.key, setting.value)).collect(),
+        ))
+    }
+}
+
+fn kind_word(kind: DestinationKind) -> &'static str {
+    match kind {
+        DestinationKind::Queue => "queue",
+        DestinationKind::Topic => "topic",
+    }
+}
+
+fn changed_meanwhile(name: &str) -> Error {
+    Error::Unavailable(format!(
+        "`{name}` was deleted while it was being created; try again"
+    ))
+}

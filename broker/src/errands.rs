@@ -1,0 +1,117 @@
+//! The effects that take time. Each runs in a task of its own and answers the engine with an input.
+
+use std::time::Duration;
+
+use waypost_engine::{Effect, Input};
+
+use crate::{Broker, handshake, ownership};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub(crate) fn begin(broker: &Broker, effect: Effect) {
+    let directory = broker.directory();
+    match effect {
+        Effect::Dial { endpoint } => {
+            broker.connections().spawn(dial(broker.clone(), endpoint));
+        }
+        Effect::Read { token, read } => answer(broker, async move |broker| {
+            let result = broker
+                .store()
+                .read(read)
+                .await
+                .map_err(|error| error.to_string());
+            Input::Read { token, result }
+        }),
+        Effect::Activate(destinations) => {
+            tokio::spawn(ownership::activate(directory.clone(), destinations));
+        }
+        Effect::DeleteTemporary(destination) => {
+            let directory = directory.clone();
+            tokio::spawn(async move { directory.delete_temporary(destination).await });
+        }
+        Effect::Resolve {
+            token,
+            address,
+            create,
+            stale,
+        } => answer(broker, async move |broker| {
+            let resolution = broker.directory().resolve(&address, create, stale).await;
+            Input::Resolved { token, resolution }
+        }),
+        Effect::ClaimClientId {
+            connection,
+            client_id,
+        } => {
+            let claim = directory.claim_client_id(connection, client_id);
+            answer(broker, async move |_| {
+                let granted = claim.await;
+                Input::ClientIdClaimed {
+                    connection,
+                    granted,
+                }
+            });
+        }
+        Effect::ReleaseClientId { client_id } => directory.release_client_id(&client_id),
+        Effect::FindSubscription {
+            token,
+            subscription,
+        } => answer(broker, async move |broker| {
+            let topic = broker.directory().find_subscription(&subscription).await;
+            let topic = topic.map_err(|error| error.to_string());
+            Input::SubscriptionFound { token, topic }
+        }),
+        Effect::BindSubscription {
+            token,
+            subscription,
+            topic,
+        } => {
+            let bound = directory.bind_subscription(subscription, &topic, token.is_none());
+            if let Some(token) = token {
+                answer(broker, async move |_| {
+                    let topic = bound
+                        .await
+                        .map(|()| Some(topic))
+                        .map_err(|error| error.to_string());
+                    Input::SubscriptionFound { token, topic }
+                });
+            }
+        }
+        Effect::UnbindSubscription {
+            subscription,
+            topic,
+        } => {
+            directory.unbind_subscription(&subscription, &topic);
+        }
+        Effect::DeadLetters(_) => {}
+        other => unreachable!("the driver carries out {other:?} itself"),
+    }
+}
+
+fn answer<Answer>(broker: &Broker, work: impl FnOnce(Broker) -> Answer)
+where
+    Answer: Future<Output = Input> + Send + 'static,
+{
+    let (engine, input) = (broker.engine().clone(), work(broker.clone()));
+    tokio::spawn(async move { engine.send(input.await).await });
+}
+
+async fn dial(broker: Broker, endpoint: String) {
+    let dialing = Box::pin(handshake::dial(&endpoint));
+    let dialed = tokio::time::timeout(DIAL_TIMEOUT, dialing).await;
+    match dialed.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within {DIAL_TIMEOUT:?}"))) {
+        Ok(transport) => {
+            let opened = |connection| Input::Dialed {
+                endpoint,
+                result: Ok(connection),
+            };
+            broker.engine().serve(transport, opened).await;
+        }
+        Err(cause) => {
+            let result = Err(format!("cannot connect to {endpoint}: {cause}"));
+            broker
+                .engine()
+                .send(Input::Dialed { endpoint, result })
+                .await;
+        }
+    }
+}

@@ -1,0 +1,433 @@
+//! Starts a broker's parts in order, and stops them in order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use waypost_engine::{Address, BrokerId, Command, Config, DEAD_QUEUE, Input};
+use waypost_locator_agent::{Locator, Registration, Service};
+use waypost_naming_service::{
+    Membership, Name, NamingClient, NamingOptions, ServerClaim, Standing,
+};
+use waypost_program::cli::Usage;
+use waypost_program::http_server::{self, HttpOptions};
+use waypost_program::lifecycle::Ready;
+use waypost_program::listen::{self, Listen};
+use waypost_program::secret::{DomainSecret, random_bytes};
+use waypost_settings::{Settings, StoreLocation};
+use waypost_store::{Location, MemberId, Store};
+
+use crate::handshake::DEFAULT_AMQP_PORT;
+use crate::standalone::Companions;
+use crate::{Broker, Directory, EngineHandle, driver, housekeeping, http, listener};
+
+const DEFAULT_HTTP_PORT: u16 = 14081;
+/// How long a broker that was registered before waits for a silent naming service or locator.
+const START_PATIENCE: Duration = Duration::from_secs(2);
+// With what leaving the naming service takes, these add up to less than the 25 s that a stop may take.
+const SERVICES_STOP_LIMIT: Duration = Duration::from_secs(5);
+const ENGINE_STOP_LIMIT: Duration = Duration::from_secs(12);
+const FAREWELL_LIMIT: Duration = Duration::from_secs(1);
+
+/// What runs in the broker's process besides the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Nothing.
+    Broker,
+    /// A locator and a naming service.
+    Standalone,
+    /// The same, with temporary stores and free ports.
+    Ephemeral,
+}
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    pub name: String,
+    pub settings: Settings,
+    pub mode: Mode,
+    /// The naming service's name at the locator, or `URL[,URL]`.
+    pub naming: String,
+    /// Takes the server's name from a store that is lost.
+    pub replace: bool,
+    pub insecure: bool,
+}
+
+impl Options {
+    pub fn new(name: &str, settings: Settings, mode: Mode) -> Self {
+        Self {
+            name: name.into(),
+            settings,
+            mode,
+            naming: waypost_naming_service::DEFAULT_NAME.into(),
+            replace: false,
+            insecure: false,
+        }
+    }
+}
+
+/// A broker and what it must let go of at the end.
+pub struct Server {
+    broker: Broker,
+    addresses: Ready,
+    engine: JoinHandle<()>,
+    directory: Option<AbortOnDropHandle<()>>,
+    membership: Membership,
+    registration: Option<Registration>,
+    companions: Option<Companions>,
+}
+
+impl Server {
+    /// Returns once the broker is registered and serving; with `None` if `stop` came first.
+    pub async fn start(
+        mut options: Options,
+        stop: CancellationToken,
+    ) -> anyhow::Result<Option<Self>> {
+        Name::server(&options.settings.domain, &options.name)
+            .map_err(|error| Usage(error.message))?;
+        listener::raise_file_limit();
+        let secret = options
+            .settings
+            .domain_secret_file
+            .as_ref()
+            .map(DomainSecret::load)
+            .transpose()?;
+        let amqp = bind(
+            &options,
+            &options.settings.listen,
+            "--listen",
+            DEFAULT_AMQP_PORT,
+        )
+        .await?;
+        let http = bind(
+            &options,
+            &options.settings.http,
+            "--http",
+            DEFAULT_HTTP_PORT,
+        )
+        .await?;
+        let settings = &options.settings;
+        let amqp_url = advertised_url("amqp", &amqp, settings.advertise.as_deref())?;
+        let advertised_host = settings.advertise.as_deref().and_then(host_of);
+        let http_url = advertised_url(
+            "http",
+            &http,
+            settings.http_advertise.as_deref().or(advertised_host),
+        )?;
+
+        let companions = match options.mode {
+            Mode::Broker => None,
+            _ => Some(Companions::start(&mut options, secret.clone()).await?),
+        };
+        let locator = match &companions {
+            Some(companions) => companions.locator(),
+            None => Locator::from_env()?.with_secret(secret.clone()),
+        };
+        let mut naming_options = NamingOptions::default();
+        (naming_options.locator, naming_options.secret) = (Some(locator.clone()), secret);
+        let naming = NamingClient::with_options(&options.naming, naming_options)
+            .map_err(|error| Usage(error.message))?;
+
+        let id = BrokerId(u64::from_le_bytes(random_bytes()));
+        let Some(store) = stop
+            .run_until_cancelled(open_store(&options.settings, &options.name, id))
+            .await
+        else {
+            return Ok(None);
+        };
+        let store = store?;
+        let config = engine_config(&options, id, &store.id().to_string(), &amqp_url);
+        let member = waypost_naming_service::Broker::new(id.to_string(), &amqp_url, &http_url);
+        let membership = naming.join(
+            &config.domain,
+            &config.server,
+            claim(&options, &config),
+            member,
+            config.lease_timeout,
+        );
+        let (engine, inbox) = EngineHandle::new();
+        let directory = Directory::new(
+            config,
+            options.settings.clone(),
+            store,
+            naming,
+            membership.standing(),
+            engine,
+        );
+        let broker = Broker::new(directory, http_url.clone(), stop.clone());
+        let mut server = Self {
+            addresses: Ready {
+                amqp: Some(amqp_url),
+                http: Some(http_url),
+                ..companions
+                    .as_ref()
+                    .map(Companions::addresses)
+                    .unwrap_or_default()
+            },
+            engine: tokio::spawn(driver::run(broker.clone(), inbox)),
+            broker,
+            directory: None,
+            membership,
+            registration: None,
+            companions,
+        };
+        match stop
+            .run_until_cancelled(server.begin(&options, locator, amqp, http))
+            .await
+        {
+            Some(Err(error)) => {
+                let _ = server.stop().await;
+                Err(error)
+            }
+            Some(Ok(())) => Ok(Some(server)),
+            None => server.stop().await.map(|()| None),
+        }
+    }
+
+    async fn begin(
+        &mut self,
+        options: &Options,
+        locator: Locator,
+        amqp: TcpListener,
+        http: TcpListener,
+    ) -> anyhow::Result<()> {
+        let broker = &self.broker.clone();
+        let (config, directory) = (broker.config(), broker.directory());
+        broker.set_fault("start", Some("the broker is starting".into()));
+        broker.spawn(housekeeping::guard_disk(broker.clone()));
+        directory.load().await?;
+        self.directory = Some(AbortOnDropHandle::new(tokio::spawn(
+            directory.clone().run(),
+        )));
+        serve_http(broker, http);
+
+        if self.join(options).await? {
+            directory.first_refill().await;
+            directory.registration_recorded().await;
+        }
+        let listed = tokio::spawn(broker.stopping().clone().run_until_cancelled_owned({
+            let directory = directory.clone();
+            async move { directory.create_listed().await }
+        }));
+        if directory.naming_trouble().is_none() {
+            let _ = timeout(config.send_timeout, listed).await;
+        }
+        if options.settings.purge_dead_at_startup {
+            match broker
+                .engine()
+                .command(Command::Purge(Address::system(DEAD_QUEUE, config)))
+                .await
+            {
+                Ok(count) => tracing::info!("purged {count} dead messages"),
+                Err(error) => tracing::warn!("the dead messages are not purged: {error}"),
+            }
+        }
+        broker.spawn(listener::serve(broker.clone(), amqp));
+        broker.spawn(housekeeping::tidy_up(broker.clone()));
+
+        let addresses = vec![config.endpoint.clone(), broker.http_url().into()];
+        let registration =
+            locator.register(Service::broker(&config.domain, &config.server, addresses))?;
+        // A broker that was given the naming service's URL needs no locator.
+        if options.mode != Mode::Broker
+            || !options.naming.contains(':') && directory.naming_trouble().is_none()
+        {
+            let _ = timeout(START_PATIENCE, registration.first_attempt()).await;
+        }
+        self.registration = Some(registration);
+        broker.set_fault("start", None);
+        Ok(())
+    }
+
+    /// Answers whether the naming service has this broker; only one that it had before may go on without.
+    async fn join(&self, options: &Options) -> anyhow::Result<bool> {
+        if self.broker.directory().was_registered() && !options.replace {
+            let mut standing = self.membership.standing();
+            let _ = timeout(
+                START_PATIENCE,
+                standing.wait_for(|standing| *standing != Standing::Joining),
+            )
+            .await;
+            if matches!(*standing.borrow(), Standing::Joining | Standing::Waiting(_)) {
+                return Ok(false);
+            }
+        }
+        let waiting =
+            "the broker is waiting for the naming service, where it has not been registered yet";
+        self.broker.set_fault("start", Some(waiting.into()));
+        self.membership.joined().await?;
+        if options.replace {
+            tracing::warn!(
+                "this store now is server {}: messages that only the former store held are lost, \
+                 and those consumed since a restored copy was made will be delivered again",
+                options.name
+            );
+        }
+        Ok(true)
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    pub fn addresses(&self) -> &Ready {
+        &self.addresses
+    }
+
+    /// Takes no new work, finishes what is in flight, leaves the domain and closes the store.
+    pub async fn stop(self) -> anyhow::Result<()> {
+        let broker = &self.broker;
+        broker.shut_down();
+        broker.services().close();
+        let _ = timeout(SERVICES_STOP_LIMIT, broker.services().wait()).await;
+        broker.engine().send(Input::Stop).await;
+        let stopped = timeout(ENGINE_STOP_LIMIT, self.engine).await;
+        drop(self.directory);
+
+        broker.connections().close();
+        let farewells = async {
+            tokio::join!(
+                broker.connections().wait(),
+                broker.directory().finish_binding()
+            )
+        };
+        let _ = timeout(FAREWELL_LIMIT, farewells).await;
+        let withdrawal = async {
+            if let Some(registration) = self.registration {
+                registration.withdraw().await;
+            }
+        };
+        let (closed, ..) =
+            tokio::join!(broker.store().close(), self.membership.leave(), withdrawal);
+        if let Some(companions) = self.companions {
+            companions.stop().await;
+        }
+        stopped.context("the store did not take the last changes in time; the next start recovers as after a crash")??;
+        Ok(closed?)
+    }
+}
+
+async fn bind(
+    options: &Options,
+    address: &Option<String>,
+    flag: &'static str,
+    default_port: u16,
+) -> anyhow::Result<TcpListener> {
+    let listen = Listen {
+        address: address.as_deref(),
+        flag,
+        default_port: if options.mode == Mode::Ephemeral {
+            0
+        } else {
+            default_port
+        },
+        fall_back: options.mode == Mode::Broker,
+        beyond_loopback: options.insecure,
+    };
+    Ok(listen.tcp().await?)
+}
+
+fn advertised_url(
+    scheme: &str,
+    listener: &TcpListener,
+    advertise: Option<&str>,
+) -> anyhow::Result<String> {
+    Ok(format!(
+        "{scheme}://{}",
+        listen::advertised(listener.local_addr()?, advertise)?
+    ))
+}
+
+pub(crate) fn host_of(address: &str) -> Option<&str> {
+    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+    listen::split_address(address.trim_end_matches('/')).ok()?.0
+}
+
+fn serve_http(broker: &Broker, listener: TcpListener) {
+    let mut options = HttpOptions::default();
+    options.hosts.push(broker.http_url().into());
+    let max_message_bytes =
+        usize::try_from(broker.settings().max_message_size_bytes).unwrap_or(usize::MAX);
+    options.max_body_bytes = options.max_body_bytes.max(max_message_bytes);
+    let (router, stop) = (http::router(broker.clone()), broker.stopping().clone());
+    broker
+        .services()
+        .spawn(http_server::serve(listener, router, options, stop));
+}
+
+async fn open_store(
+    settings: &Settings,
+    server: &str,
+    id: BrokerId,
+) -> waypost_store::Result<Arc<dyn Store>> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+    let location = match &settings.store {
+        StoreLocation::DataDirectory => {
+            let [domain, server] =
+                [&settings.domain, server].map(|name| utf8_percent_encode(name, ESCAPED));
+            Location::Sqlite(settings.data.join(format!("{domain}.{server}.sqlite")))
+        }
+        StoreLocation::Sqlite(file) => Location::Sqlite(file.clone()),
+        StoreLocation::Postgres(url) => Location::Postgres {
+            url: url.expose().into(),
+            user: settings.login_name.clone(),
+            password: settings
+                .login_password
+                .as_ref()
+                .map(|password| password.expose().into()),
+            ca_file: settings.tls_ca.clone(),
+        },
+    };
+    let mut options = waypost_store::Options::new(location, &settings.domain, server);
+    options.member = MemberId(id.to_string());
+    options.pool_size = settings.pool_size;
+    options.lease_timeout = settings.lease_timeout;
+    let mut last_error = None;
+    loop {
+        match waypost_store::open(options.clone()).await {
+            Err(error)
+                if error.is_transient() && matches!(settings.store, StoreLocation::Postgres(_)) =>
+            {
+                if last_error.replace(error.clone()).as_ref() != Some(&error) {
+                    tracing::warn!("waiting for the database: {error}");
+                }
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn engine_config(options: &Options, id: BrokerId, store_id: &str, endpoint: &str) -> Config {
+    let settings = &options.settings;
+    Config {
+        endpoint: endpoint.into(),
+        queues_context: settings.queues_context.clone(),
+        memory_limit_bytes: settings.memory_limit_bytes,
+        max_message_bytes: settings.max_message_size_bytes,
+        implicit_creation: settings.implicit_creation,
+        send_timeout: settings.send_timeout,
+        idle_timeout: settings.idle_timeout,
+        lease_timeout: settings.lease_timeout,
+        ..Config::new(&settings.domain, &options.name, id, store_id)
+    }
+}
+
+fn claim(options: &Options, config: &Config) -> ServerClaim {
+    let settings = &options.settings;
+    let mut claim = ServerClaim::new(&config.store_id);
+    claim.replace = options.replace;
+    claim.factory = Some(settings.factory_name.clone());
+    claim.contexts = vec![
+        settings.queues_context.clone(),
+        settings.clients_context.clone(),
+        "Subscriptions".into(),
+    ];
+    claim
+}
