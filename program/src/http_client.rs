@@ -1,16 +1,21 @@
 //! A small HTTP client with pooled connections, bounded in time and in the size of an answer.
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 pub use hyper::{HeaderMap, Method, StatusCode, header};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::ClientConfig;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::tls::{ClientTls, with_remedy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Shorter than our servers keep an idle connection, so that a request never meets a closing one.
@@ -34,10 +39,16 @@ pub enum HttpError {
     Unexpected { url: String, cause: String },
 }
 
-/// Clones share one pool of connections.
+type Pool<Connector> = Client<Connector, Full<Bytes>>;
+/// Made at first use, and again when the TLS files change.
+type TlsPool = Option<(Arc<ClientConfig>, Pool<HttpsConnector<HttpConnector>>)>;
+
+/// Clones share their connections.
 #[derive(Clone)]
 pub struct HttpClient {
-    pool: Client<HttpConnector, Full<Bytes>>,
+    plain: Pool<HttpConnector>,
+    secure: Arc<Mutex<TlsPool>>,
+    tls: ClientTls,
 }
 
 impl Default for HttpClient {
@@ -46,16 +57,47 @@ impl Default for HttpClient {
     }
 }
 
+fn tcp_connector() -> HttpConnector {
+    let mut connector = HttpConnector::new();
+    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    connector.set_nodelay(true);
+    connector.enforce_http(false);
+    connector
+}
+
+fn pool<Connector: Connect + Clone>(connector: Connector) -> Pool<Connector> {
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(POOL_IDLE_TIMEOUT)
+        .build(connector)
+}
+
 impl HttpClient {
+    /// A client that trusts the system's certificate authorities.
     pub fn new() -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        connector.set_nodelay(true);
-        let pool = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-            .build(connector);
-        Self { pool }
+        Self::with_tls(ClientTls::default())
+    }
+
+    pub fn with_tls(tls: ClientTls) -> Self {
+        Self {
+            plain: pool(tcp_connector()),
+            secure: Arc::default(),
+            tls,
+        }
+    }
+
+    fn start(&self, request: hyper::Request<Full<Bytes>>) -> std::io::Result<ResponseFuture> {
+        if request.uri().scheme_str() == Some("http") {
+            self.tls
+                .check_plain(request.uri().host().unwrap_or_default())?;
+            return Ok(self.plain.request(request));
+        }
+        let config = self.tls.config().map_err(std::io::Error::other)?;
+        let mut secure = self.secure.lock().unwrap_or_else(PoisonError::into_inner);
+        secure.take_if(|(used, _)| !Arc::ptr_eq(used, &config));
+        let (_, pool) =
+            secure.get_or_insert_with(|| (config.clone(), pool((tcp_connector(), config).into())));
+        Ok(pool.request(request))
     }
 
     /// Begins a request, which by default may take 30 s and bring back 256 MiB.
@@ -150,8 +192,15 @@ impl Request {
                 "it does not start with http:// or https://".into(),
             ));
         }
+        let started = self
+            .client
+            .start(request)
+            .map_err(|error| HttpError::Connect {
+                url: url.clone(),
+                cause: error.to_string(),
+            })?;
         let exchange = async {
-            self.client.pool.request(request).await.map_err(|error| {
+            started.await.map_err(|error| {
                 let (url, cause) = (url.clone(), root_cause(&error));
                 if error.is_connect() {
                     HttpError::Connect { url, cause }
@@ -220,5 +269,5 @@ fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    with_remedy(&error.to_string())
 }

@@ -22,10 +22,11 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::Sleep;
+use tokio::time::{Sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::origin::OwnHosts;
+use crate::tls::ServerTls;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head, which also bounds an idle connection.
@@ -44,6 +45,8 @@ pub struct HttpOptions {
     pub max_connections: usize,
     /// Hosts, `HOST:PORT`s or URLs that the server goes by besides loopback: what it advertises.
     pub hosts: Vec<String>,
+    /// With this, only HTTPS is served, and the names in the certificate are the server's too.
+    pub tls: Option<ServerTls>,
 }
 
 impl Default for HttpOptions {
@@ -52,6 +55,7 @@ impl Default for HttpOptions {
             max_body_bytes: 1 << 20,
             max_connections: 4096,
             hosts: Vec::new(),
+            tls: None,
         }
     }
 }
@@ -61,6 +65,8 @@ impl Default for HttpOptions {
 #[non_exhaustive]
 pub struct Peer {
     pub address: SocketAddr,
+    /// Whether the request came over TLS.
+    pub is_secure: bool,
 }
 
 /// The answer with which all our servers refuse: `{"error": CODE, "message": SENTENCE}`.
@@ -86,7 +92,7 @@ pub async fn serve(
         router: TowerToHyperService::new(
             router.layer(DefaultBodyLimit::max(options.max_body_bytes)),
         ),
-        hosts: OwnHosts::new(bound, &options.hosts),
+        hosts: OwnHosts::new(bound, &options.hosts, options.tls.clone()),
         options,
         stop: stop.clone(),
     });
@@ -108,7 +114,7 @@ pub async fn serve(
     }
     drop(listener);
     let ended = async { while connections.join_next().await.is_some() {} };
-    let _ = tokio::time::timeout(STOP_GRACE, ended).await;
+    let _ = timeout(STOP_GRACE, ended).await;
 }
 
 fn turn_away(socket: TcpStream) {
@@ -134,7 +140,24 @@ impl Server {
         #[cfg(target_os = "linux")]
         let _ =
             socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(120)));
-        self.requests(socket, Peer { address }).await;
+        let mut peer = Peer {
+            address,
+            is_secure: false,
+        };
+        let Some(tls) = &self.options.tls else {
+            return self.requests(socket, peer).await;
+        };
+        match timeout(HEAD_TIMEOUT, ServerTls::is_spoken_on(&socket)).await {
+            Ok(true) => peer.is_secure = true,
+            // Only to be told to use HTTPS.
+            Ok(false) => return self.requests(socket, peer).await,
+            Err(_) => return,
+        }
+        match timeout(HEAD_TIMEOUT, tls.accept(socket)).await {
+            Ok(Ok((stream, _))) => self.requests(stream, peer).await,
+            Ok(Err(error)) => tracing::debug!("no TLS with {address}: {error}"),
+            Err(_) => {}
+        }
     }
 
     async fn requests(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
@@ -169,6 +192,13 @@ impl Server {
     async fn answer(&self, mut request: Request<Incoming>, peer: Peer) -> Response {
         if let Some(objection) = self.hosts.objection(request.headers()) {
             return refusal(StatusCode::FORBIDDEN, "foreign", objection);
+        }
+        if self.options.tls.is_some() && !peer.is_secure {
+            return refusal(
+                StatusCode::BAD_REQUEST,
+                "tls-required",
+                "this port speaks TLS; write the URL with https://",
+            );
         }
         let limit = self.options.max_body_bytes;
         if request.body().size_hint().lower() > limit as u64 {

@@ -9,6 +9,7 @@ pub mod listen;
 pub mod properties;
 pub mod secret;
 pub mod text;
+pub mod tls;
 pub mod units;
 
 #[cfg(feature = "cli")]

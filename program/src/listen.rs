@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use tokio::net::{TcpListener, TcpSocket};
 
+use crate::tls::{ServerTls, TlsError};
+
 /// Why an address cannot be bound or advertised.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -32,6 +34,8 @@ pub enum ListenError {
     Exposed(SocketAddr),
     #[error("nobody can connect to `{0}`; advertise a name or address of this machine")]
     NotAdvertisable(String),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
 }
 
 /// Where a server is to listen.
@@ -175,6 +179,22 @@ pub fn advertised(bound: SocketAddr, advertise: Option<&str>) -> Result<String, 
         None if bound.ip().is_unspecified() => Ok(SocketAddr::new(own_address(), port).to_string()),
         None => Ok(SocketAddr::new(bound.ip(), port).to_string()),
     }
+}
+
+/// As [`advertised`], as a URL whose scheme gains an `s` with TLS, and whose host the certificate covers.
+pub fn advertised_url(
+    scheme: &str,
+    bound: SocketAddr,
+    advertise: Option<&str>,
+    tls: Option<&ServerTls>,
+) -> Result<String, ListenError> {
+    let Some(tls) = tls else {
+        return Ok(format!("{scheme}://{}", advertised(bound, advertise)?));
+    };
+    let certified = tls.name_to_advertise(bound);
+    let address = advertised(bound, advertise.or(certified.as_deref()))?;
+    tls.check_covers(&address)?;
+    Ok(format!("{scheme}s://{address}"))
 }
 
 /// The first IPv4 address of this machine that others might reach, or else loopback.

@@ -9,16 +9,18 @@ use hyper::HeaderMap;
 use hyper::header::{HOST, ORIGIN};
 
 use crate::listen::{host_name, is_loopback, split_address};
+use crate::tls::ServerTls;
 
 pub(crate) struct OwnHosts {
     names: Vec<String>,
     /// Behind address translation a server cannot know its addresses, and no page can rebind one.
     any_ip: bool,
+    tls: Option<ServerTls>,
 }
 
 impl OwnHosts {
     /// `given` holds hosts, `HOST:PORT`s or URLs.
-    pub fn new(bound: IpAddr, given: &[String]) -> Self {
+    pub fn new(bound: IpAddr, given: &[String], tls: Option<ServerTls>) -> Self {
         let mut names = vec!["localhost".to_owned()];
         for text in given {
             let address = text
@@ -30,7 +32,7 @@ impl OwnHosts {
         if any_ip {
             names.extend(host_name());
         }
-        Self { names, any_ip }
+        Self { names, any_ip, tls }
     }
 
     /// Why the request is refused, if it is.
@@ -65,6 +67,7 @@ impl OwnHosts {
                 .iter()
                 .any(|name| name.eq_ignore_ascii_case(host))
                 || host.parse().is_ok_and(|ip| self.any_ip || is_loopback(ip))
+                || self.tls.as_ref().is_some_and(|tls| tls.covers(host))
         })
     }
 }

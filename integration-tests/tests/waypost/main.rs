@@ -1,3 +1,4 @@
 //! Waypost's real programs, a module to a subject.
 
 mod harness;
+mod locator;

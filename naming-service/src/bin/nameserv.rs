@@ -7,6 +7,7 @@ use waypost_locator_agent::Locator;
 use waypost_naming_service::{DEFAULT_NAME, NamingService, ServiceOptions};
 use waypost_program::cli::{self, SecretFlag, ServerFlags};
 use waypost_program::lifecycle::{Ready, stop_signal};
+use waypost_program::tls::TlsFiles;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,6 +47,8 @@ struct Arguments {
     #[command(flatten)]
     secret: SecretFlag,
     #[command(flatten)]
+    tls: TlsFiles,
+    #[command(flatten)]
     server: ServerFlags,
 }
 
@@ -74,6 +77,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         store: arguments.store,
         locator: Some(Locator::from_env()?),
         secret: arguments.secret.load()?,
+        tls: arguments.tls,
         insecure: arguments.server.insecure,
     };
     let Some(service) = stop

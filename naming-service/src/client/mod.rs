@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use waypost_locator_agent::Locator;
-use waypost_program::http_client::{HttpClient, Method};
+use waypost_program::http_client::Method;
 use waypost_program::secret::DomainSecret;
+use waypost_program::tls::ClientTls;
 
 use self::cache::Cache;
 pub use self::membership::{Membership, Standing};
@@ -36,7 +37,8 @@ pub struct NamingOptions {
     pub locator: Option<Locator>,
     /// Needed to change names in a secured domain, and never to look them up.
     pub secret: Option<DomainSecret>,
-    pub http: HttpClient,
+    /// Whom to trust; by default the authority in the file `WAYPOST_TLS_CA`, or else the system's.
+    pub tls: Option<ClientTls>,
 }
 
 /// Finds a naming service, fails over between its processes, and remembers what it resolved.

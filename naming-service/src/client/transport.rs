@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use waypost_locator_agent::Locator;
 use waypost_program::http_client::{HttpClient, Method};
 use waypost_program::listen::{join_address, split_address};
+use waypost_program::tls::ClientTls;
 
 use crate::protocol::{GENERATION_HEADER, TOKEN_PURPOSE};
 use crate::{DEFAULT_PORT, ErrorKind, NamingError, NamingOptions};
@@ -97,8 +98,12 @@ impl Transport {
         let authorization = options
             .secret
             .map(|secret| format!("Bearer {}", secret.sign(TOKEN_PURPOSE, b"")));
+        let tls = options
+            .tls
+            .map_or_else(ClientTls::from_env, Ok)
+            .map_err(|error| NamingError::new(ErrorKind::Invalid, error))?;
         Ok(Self {
-            http: options.http,
+            http: HttpClient::with_tls(tls),
             authorization,
             discovery,
             known: Mutex::new(known),
@@ -129,7 +134,7 @@ impl Transport {
         if let Some(outcome) = self.try_each(&tried, &call, &mut causes).await {
             return outcome;
         }
-        let mut remedy = "; start `nameserv`, or check the address";
+        let mut remedy = "; check that `nameserv` runs there";
         if let Some((locator, name)) = &self.discovery {
             match locator.naming_urls(name).await {
                 Ok(found) => {

@@ -17,6 +17,7 @@ use waypost_program::http_client::HttpClient;
 use waypost_program::http_server::{self, HttpOptions};
 use waypost_program::listen::{self, Listen};
 use waypost_program::secret::DomainSecret;
+use waypost_program::tls::TlsFiles;
 
 use crate::{DEFAULT_NAME, DEFAULT_PORT};
 
@@ -36,6 +37,8 @@ pub struct ServiceOptions {
     /// Where to register, if anywhere. It is given the secret.
     pub locator: Option<Locator>,
     pub secret: Option<DomainSecret>,
+    /// Its certificate, and whom it trusts when it follows a link.
+    pub tls: TlsFiles,
     /// Allows an address beyond loopback without a secret.
     pub insecure: bool,
 }
@@ -51,6 +54,7 @@ impl Default for ServiceOptions {
             store: None,
             locator: None,
             secret: None,
+            tls: TlsFiles::default(),
             insecure: false,
         }
     }
@@ -75,10 +79,13 @@ impl NamingService {
             beyond_loopback: options.insecure || options.secret.is_some(),
         };
         let listener = listen.tcp().await?;
-        let url = format!(
-            "http://{}",
-            listen::advertised(listener.local_addr()?, options.advertise.as_deref())?
-        );
+        let tls = options.tls.server()?;
+        let url = listen::advertised_url(
+            "http",
+            listener.local_addr()?,
+            options.advertise.as_deref(),
+            tls.as_ref(),
+        )?;
         let store =
             store::Store::open(options.store.as_deref(), &options.data, &options.name).await?;
         let (names, writer) = writer::Names::load(store).await?;
@@ -87,10 +94,11 @@ impl NamingService {
         let api = routes::Api {
             names,
             secret: options.secret.clone(),
-            http: HttpClient::new(),
+            http: HttpClient::with_tls(options.tls.client()?),
             stop: stop.clone(),
         };
         let mut http = HttpOptions::default();
+        http.tls = tls;
         http.max_body_bytes = 4 << 20;
         // Every client may hold a watch open.
         http.max_connections = 20_000;

@@ -1,0 +1,117 @@
+//! Reading and checking PEM files.
+
+use std::path::Path;
+
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use x509_parser::prelude::{ASN1Time, GeneralName, parse_x509_certificate};
+
+use super::{TlsError, provider};
+use crate::text;
+
+fn fault(path: &Path, fault: impl std::fmt::Display) -> TlsError {
+    TlsError(format!("`{}` {fault}", path.display()))
+}
+
+fn read(path: &Path) -> Result<String, TlsError> {
+    text::read_file(path).map_err(|error| TlsError(error.to_string()))
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    match CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if !found.is_empty() => Ok(found),
+        _ => Err(fault(
+            path,
+            "holds no readable certificate; give a PEM file that has `BEGIN CERTIFICATE`",
+        )),
+    }
+}
+
+pub(super) fn check_dates(path: &Path, certificate: &[u8]) -> Result<(), TlsError> {
+    let (_, parsed) = parse_x509_certificate(certificate).map_err(|error| {
+        fault(
+            path,
+            format!("holds a damaged certificate ({error}); issue it again"),
+        )
+    })?;
+    let validity = parsed.validity();
+    if ASN1Time::now() > validity.not_after {
+        return Err(fault(
+            path,
+            format!(
+                "holds a certificate that expired on {}; renew it",
+                validity.not_after
+            ),
+        ));
+    }
+    if ASN1Time::now() < validity.not_before {
+        return Err(fault(
+            path,
+            format!(
+                "holds a certificate that is not valid before {}; check this machine's clock",
+                validity.not_before
+            ),
+        ));
+    }
+    Ok(())
+}
+
+/// A certificate chain that is valid now, with its own key.
+pub(super) fn identity(certificate: &Path, key: &Path) -> Result<CertifiedKey, TlsError> {
+    let chain = certificates(certificate)?;
+    check_dates(certificate, &chain[0])?;
+    let private = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes()).map_err(|_| {
+        fault(
+            key,
+            "holds no readable private key; give a PEM key without a passphrase",
+        )
+    })?;
+    crate::secret::warn_unless_private(key);
+    CertifiedKey::from_der(chain, private, &provider()).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            fault(key, format!("does not match the certificate in `{}`; give the key that it was issued for", certificate.display()))
+        }
+        _ => fault(key, format!("cannot be used with `{}` ({error}); use an RSA, ECDSA or Ed25519 key and an X.509 version 3 certificate", certificate.display())),
+    })
+}
+
+pub(super) fn authorities(path: &Path) -> Result<RootCertStore, TlsError> {
+    let found = certificates(path)?;
+    if !found
+        .iter()
+        .any(|authority| check_dates(path, authority).is_ok())
+    {
+        check_dates(path, &found[0])?;
+    }
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(found) {
+        (0, _) => Err(fault(
+            path,
+            "holds no usable certificate authority; give the authority's PEM certificate",
+        )),
+        _ => Ok(roots),
+    }
+}
+
+pub(super) fn host_names(certificate: &[u8]) -> Vec<String> {
+    let Ok((_, parsed)) = parse_x509_certificate(certificate) else {
+        return Vec::new();
+    };
+    let alternatives = parsed.subject_alternative_name().ok().flatten();
+    (alternatives
+        .iter()
+        .flat_map(|extension| &extension.value.general_names))
+    .filter_map(|name| match name {
+        GeneralName::DNSName(name) => Some(name.to_string()),
+        _ => None,
+    })
+    .collect()
+}
+
+pub(super) fn common_name(certificate: &[u8]) -> Option<String> {
+    let (_, parsed) = parse_x509_certificate(certificate).ok()?;
+    let name = parsed.subject().iter_common_name().next()?;
+    name.as_str().ok().map(Into::into)
+}
