@@ -7,6 +7,8 @@ import jakarta.jms.ConnectionFactory;
 import jakarta.jms.InvalidDestinationException;
 import jakarta.jms.JMSException;
 import java.io.PrintWriter;
+import java.lang.reflect.Field;
+import java.lang.reflect.Proxy;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -53,6 +55,7 @@ final class Shard implements TestExecutionListener {
             results = out;
             startBrokers(domain);
             bindNames(domain);
+            supplyPortingClass();
             Map.of("jms_timeout", "1000", "user", USER, "password", password, "platform.mode", "standalone",
                     "vehicle", "standalone").forEach(System::setProperty);
             LauncherFactory.create().execute(LauncherDiscoveryRequestBuilder.request()
@@ -99,6 +102,17 @@ final class Shard implements TestExecutionListener {
             System.setProperty("alias." + name, factory);
         }
         System.setProperty("alias." + DURABLE_FACTORY, factory + "&jms.clientID=cts");
+    }
+
+    /**
+     * Each vendor gives the TCK an object that finds factories and destinations; ours asks JNDI. It is a proxy, and
+     * set by reflection, because the TCK is not there when this is compiled.
+     */
+    private static void supplyPortingClass() throws ReflectiveOperationException {
+        Field instance = Class.forName("com.sun.ts.lib.porting.TSJMSObjects").getDeclaredField("tsJmsObjects");
+        instance.setAccessible(true);
+        instance.set(null, Proxy.newProxyInstance(Shard.class.getClassLoader(), new Class<?>[] {instance.getType()},
+                (proxy, method, arguments) -> new InitialContext().lookup((String) arguments[0])));
     }
 
     @Override

@@ -13,6 +13,8 @@ import jakarta.jms.Queue;
 import jakarta.jms.Session;
 import java.net.URI;
 import java.util.List;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
 import javax.naming.NamingException;
 import org.apache.qpid.jms.JmsConnection;
 import org.apache.qpid.jms.JmsQueue;
@@ -72,6 +74,18 @@ class FailoverTest extends Clients {
         send(session, queue, "after");
         send(connect(unused).createSession(), queue, "new connection");
         expect(connect(empty).createSession().createConsumer(queue), "before", "after", "new connection");
+    }
+
+    @Test
+    void withoutFailoverALostConnectionIsReported() throws Exception {
+        Server broker = domain.broker("A");
+        domain.admin("factory", "create", "Once", "failover=false");
+        BlockingQueue<JMSException> failures = new LinkedBlockingQueue<>();
+        Connection connection = connect(factory("sales/Once"));
+        connection.setExceptionListener(failures::add);
+        broker.kill();
+        next(failures);
+        assertThrows(JMSException.class, connection::createSession);
     }
 
     @Test

@@ -13,6 +13,7 @@ import jakarta.jms.Queue;
 import jakarta.jms.Session;
 import jakarta.jms.TemporaryQueue;
 import java.util.List;
+import org.apache.qpid.jms.JmsTemporaryQueue;
 import org.junit.jupiter.api.Test;
 
 class TemporaryDestinationsTest extends Feature {
@@ -54,7 +55,8 @@ class TemporaryDestinationsTest extends Feature {
     @Test
     void replyAfterTheOwnerClosedIsRefusedAndTheResponderCarriesOn() throws Exception {
         Connection owner = connect();
-        TemporaryQueue replies = owner.createSession().createTemporaryQueue();
+        // A copy, as from JMSReplyTo: the owner's own object knows when it has been deleted.
+        Queue replies = new JmsTemporaryQueue(owner.createSession().createTemporaryQueue().getQueueName());
         Session responder = connectTo(otherUrl()).createSession();
         MessageProducer anonymous = responder.createProducer(null);
         anonymous.send(replies, responder.createTextMessage("in time"));
