@@ -73,6 +73,11 @@ impl Broker {
         &self.0.directory
     }
 
+    /// In a cluster, changes soon after any member has written one of the store's documents.
+    pub fn documents_revision(&self) -> Option<tokio::sync::watch::Receiver<u64>> {
+        Some(self.directory().cluster.as_ref()?.documents_revision())
+    }
+
     /// As advertised.
     pub fn http_url(&self) -> &str {
         &self.0.http_url

@@ -1,6 +1,7 @@
 //! The broker `jmserv`: sockets, the store and the directory round the engine.
 
 mod broker;
+mod cluster;
 mod directory;
 mod driver;
 mod errands;

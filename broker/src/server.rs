@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::future::OptionFuture;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -23,6 +24,7 @@ use waypost_program::secret::{DomainSecret, random_bytes};
 use waypost_settings::{Settings, StoreLocation};
 use waypost_store::{Location, MemberId, Store};
 
+use crate::cluster::Seat;
 use crate::handshake::DEFAULT_AMQP_PORT;
 use crate::standalone::Companions;
 use crate::{Broker, Directory, EngineHandle, driver, housekeeping, http, listener};
@@ -78,6 +80,7 @@ pub struct Server {
     addresses: Ready,
     engine: JoinHandle<()>,
     directory: Option<AbortOnDropHandle<()>>,
+    seat: Option<Seat>,
     membership: Membership,
     registration: Option<Registration>,
     companions: Option<Companions>,
@@ -173,6 +176,7 @@ impl Server {
             engine: tokio::spawn(driver::run(broker.clone(), inbox)),
             broker,
             directory: None,
+            seat: None,
             membership,
             registration: None,
             companions,
@@ -201,7 +205,11 @@ impl Server {
         let (config, directory) = (broker.config(), broker.directory());
         broker.set_fault("start", Some("the broker is starting".into()));
         broker.spawn(housekeeping::guard_disk(broker.clone()));
+        self.seat = Seat::take(broker).await;
         directory.load().await?;
+        if let Some(seat) = &mut self.seat {
+            seat.settle().await;
+        }
         self.directory = Some(AbortOnDropHandle::new(tokio::spawn(
             directory.clone().run(),
         )));
@@ -229,6 +237,7 @@ impl Server {
             }
         }
         broker.spawn(listener::serve(broker.clone(), amqp));
+        self.seat.iter().for_each(Seat::offer_to_work);
         broker.spawn(housekeeping::tidy_up(broker.clone()));
 
         let addresses = vec![config.endpoint.clone(), broker.http_url().into()];
@@ -281,14 +290,20 @@ impl Server {
     }
 
     /// Takes no new work, finishes what is in flight, leaves the domain and closes the store.
-    pub async fn stop(self) -> anyhow::Result<()> {
+    pub async fn stop(mut self) -> anyhow::Result<()> {
         let broker = &self.broker;
         broker.shut_down();
         broker.services().close();
-        let _ = timeout(SERVICES_STOP_LIMIT, broker.services().wait()).await;
+        let _ = tokio::join!(
+            timeout(SERVICES_STOP_LIMIT, broker.services().wait()),
+            OptionFuture::from(self.seat.as_mut().map(Seat::hand_over))
+        );
         broker.engine().send(Input::Stop).await;
         let stopped = timeout(ENGINE_STOP_LIMIT, self.engine).await;
         drop(self.directory);
+        if let Some(seat) = self.seat {
+            seat.vacate().await;
+        }
 
         broker.connections().close();
         let farewells = async {

@@ -55,7 +55,7 @@ pub(super) fn changed(mut settings: LiveSettings, changes: &[LiveChange]) -> Liv
     settings
 }
 
-pub(super) fn is_system(name: &str) -> bool {
+pub(crate) fn is_system(name: &str) -> bool {
     SYSTEM_DESTINATIONS
         .iter()
         .any(|(system, _)| *system == name)
@@ -91,7 +91,7 @@ impl Directory {
                     _ => drop(self.destination_count.fetch_add(1, Ordering::Relaxed)),
                 }
                 if entry.state == EntryState::Bound
-                    && matches!(ownership::owner_of(self, entry).await?, Owner::ThisBroker)
+                    && matches!(ownership::owner_of(self, entry), Owner::ThisBroker)
                 {
                     hosted.push(Input::Host(self.hosted(entry)));
                 }
@@ -152,11 +152,23 @@ impl Directory {
 
     /// Hands a bound destination to the engine if this broker runs it, and says where it is.
     pub(crate) async fn place(&self, entry: &Entry) -> Result<Resolution, Error> {
-        match ownership::owner_of(self, entry).await? {
+        match ownership::owner_of(self, entry) {
             Owner::ThisBroker => {
                 self.engine.send(Input::Host(self.hosted(entry))).await;
                 Ok(Resolution::Here)
             }
+            Owner::Member(endpoint) => Ok(Resolution::At {
+                endpoint,
+                address: self.address_of(entry),
+                kind: Some(entry.kind),
+            }),
+            Owner::Nobody => Ok(Resolution::Down {
+                kind: Some(entry.kind),
+                reason: format!(
+                    "the broker that ran `{}` is gone; another member takes over within `leaseTimeout`",
+                    entry.name
+                ),
+            }),
         }
     }
 

@@ -303,7 +303,10 @@ impl Directory {
                 "server {server} has its limit of {limit} destinations; delete some, or raise `maxDestinations`"
             )));
         }
-        let created = self.store.create(entry).await;
+        let created = self
+            .store
+            .create(crate::ownership::with_owner(self, entry))
+            .await;
         if !matches!(created, Ok(Created::New(_))) {
             self.count_one_less();
         }

@@ -23,9 +23,12 @@ use waypost_naming_service::{Name, NamingClient, Standing};
 use waypost_settings::{DestinationSettings, Settings};
 use waypost_store::Store;
 
+pub(crate) use catalogue::is_system;
 pub use catalogue::{LiveSettings, live_settings};
+pub(crate) use locks::NameGuard;
 pub use refill::Conflict;
 
+use crate::cluster::Cluster;
 use crate::{EngineHandle, Error};
 
 /// Lookups in flight, each of which takes a connection to the naming service.
@@ -37,6 +40,8 @@ pub struct Directory {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) naming: NamingClient,
     pub(crate) engine: EngineHandle,
+    /// `None` when the store admits only one broker.
+    pub(crate) cluster: Option<Arc<Cluster>>,
     /// Entries in the catalogue besides the system destinations, for `maxDestinations`.
     pub(crate) destination_count: AtomicU64,
     standing: watch::Receiver<Standing>,
@@ -65,6 +70,7 @@ impl Directory {
     ) -> Arc<Self> {
         Arc::new(Self {
             binder: binder::Binder::start(naming.clone(), standing.clone()),
+            cluster: store.membership().map(|_| Arc::new(Cluster::new(&config))),
             config,
             settings,
             store,

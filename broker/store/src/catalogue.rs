@@ -51,6 +51,8 @@ pub struct NewEntry {
     pub settings: Value,
     /// Every activation gets a higher epoch than this.
     pub epoch_floor: Epoch,
+    /// The cluster member that will run it.
+    pub owner: Option<MemberId>,
 }
 
 impl NewEntry {
@@ -61,6 +63,7 @@ impl NewEntry {
             state,
             settings: Value::Null,
             epoch_floor: Epoch(0),
+            owner: None,
         }
     }
 
@@ -91,6 +94,8 @@ pub struct EntryChange {
     pub settings: Option<Value>,
     /// Raises the epoch to at least this.
     pub epoch_floor: Option<Epoch>,
+    /// Changes nothing unless the entry is at this epoch.
+    pub only_at: Option<Epoch>,
 }
 
 impl EntryChange {

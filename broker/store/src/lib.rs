@@ -14,7 +14,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use uuid::Uuid;
 use waypost_postgres::{Address, Credentials};
-use waypost_rows::{Batch, DestinationId, Page, Read, Row};
+use waypost_rows::{Batch, DestinationId, Key, Page, Read, Row};
 
 pub use catalogue::{
     Activation, Created, DestinationKind, Document, Entry, EntryChange, EntryState, NewEntry,
@@ -109,6 +109,9 @@ pub trait Store: Send + Sync {
 
     async fn read(&self, read: Read) -> Result<Page>;
 
+    /// The first `limit` keys from `from` to `to` inclusive, without reading their values.
+    async fn keys(&self, from: Key, to: Key, limit: usize) -> Result<Vec<Key>>;
+
     /// Raises each destination's epoch, and answers in the same order. Once it has returned, no
     /// batch fenced by an older epoch can land.
     ///
@@ -126,7 +129,7 @@ pub trait Store: Send + Sync {
     /// Adds a destination unless its name is taken. Concurrent calls share a sync.
     async fn create(&self, entry: NewEntry) -> Result<Created>;
 
-    /// Answers with the changed entry, or `None` if there is none. Concurrent calls share a sync.
+    /// Answers with the entry as it then is, or `None` if there is none. Concurrent calls share a sync.
     async fn update(&self, id: DestinationId, change: EntryChange) -> Result<Option<Entry>>;
 
     /// Removes a destination and fences its writers; answers whether it existed. Its name is free

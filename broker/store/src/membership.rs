@@ -33,8 +33,6 @@ pub struct Member {
 pub struct Roster {
     /// The members whose leases hold by the database's clock, in id order.
     pub members: Vec<Member>,
-    /// Changes whenever an entry's state, settings or owner does, or an entry comes or goes.
-    pub catalogue_revision: u64,
     /// Changes whenever a document does.
     pub documents_revision: u64,
 }
@@ -43,6 +41,8 @@ pub struct Roster {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Changes {
+    /// Where the next call goes on.
+    pub revision: u64,
     /// New and changed entries, as they are now.
     pub entries: Vec<Entry>,
     /// A deletion is remembered for a day.
@@ -55,16 +55,15 @@ pub trait Membership: Send + Sync {
     /// holds for at least `lease_timeout` from the moment of the call.
     async fn renew(&self, details: &Value) -> Result<Roster>;
 
-    /// Everything after the [`Roster::catalogue_revision`] `since`, or with 0 the whole catalogue.
+    /// Everything after the [`Changes::revision`] `since`, or with 0 the whole catalogue.
     async fn changes(&self, since: u64) -> Result<Changes>;
 
-    /// Gives those of these destinations that this broker owns, or that no live member does, to
-    /// `heir`, and fences their former owners. Answers with the ones it gave.
-    async fn assign(
-        &self,
-        destinations: &[DestinationId],
-        heir: &MemberId,
-    ) -> Result<Vec<DestinationId>>;
+    /// Gives `heir` those of these destinations that no live member owns, and fences their former
+    /// owners. It returns only after every change of owner that began before it.
+    async fn adopt(&self, destinations: &[DestinationId], heir: &MemberId) -> Result<()>;
+
+    /// As [`Self::adopt`], and also those that this broker owns.
+    async fn hand_over(&self, destinations: &[DestinationId], heir: &MemberId) -> Result<()>;
 
     /// Ends this broker's lease now, which frees whatever it still owns.
     async fn leave(&self) -> Result<()>;

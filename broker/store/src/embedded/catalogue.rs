@@ -179,6 +179,9 @@ impl Draft<'_> {
         let Some(mut entry) = self.entry(id)? else {
             return Ok(None);
         };
+        if change.only_at.is_some_and(|epoch| epoch != entry.epoch) {
+            return Ok(Some(entry));
+        }
         entry.state = change.state.unwrap_or(entry.state);
         entry.settings = change.settings.unwrap_or(entry.settings);
         entry.epoch = entry.epoch.max(change.epoch_floor.unwrap_or(entry.epoch));

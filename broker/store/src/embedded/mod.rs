@@ -111,6 +111,11 @@ impl Store for Embedded {
         .await
     }
 
+    async fn keys(&self, from: Key, to: Key, limit: usize) -> Result<Vec<Key>> {
+        self.reading(move |view| view.overlay.keys(view.tables, from, to, limit))
+            .await
+    }
+
     async fn activate(&self, destinations: &[DestinationId]) -> Result<Vec<Activation>> {
         let ids = destinations.to_vec();
         self.writer.change(move |draft| draft.activate(&ids)).await

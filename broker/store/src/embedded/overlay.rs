@@ -7,7 +7,7 @@ use bytes::Bytes;
 use waypost_rows::{Key, Page};
 
 use super::lock;
-use super::tables::Tables;
+use super::tables::{Stored, Tables};
 use crate::Result;
 use crate::encoding::add_to_page;
 
@@ -51,72 +51,78 @@ impl Overlay {
     }
 
     pub fn scan(&self, tables: &Tables, from: Key, to: Key, max_bytes: usize) -> Result<Page> {
-        let mut filling = Filling {
-            page: Page::default(),
-            room: max_bytes,
-            to,
-        };
-        if from > to {
-            return Ok(filling.page);
-        }
-        // Memory first: a row may move from there to SQLite meanwhile, but never back.
-        let mut recent = self.enough_for_page(from, to, max_bytes);
-        let mut has_room = true;
-        tables.scan(from, to, |key, load| {
-            let mut shadowed = false;
-            while has_room && let Some(first) = recent.first_entry().filter(|e| *e.key() <= key) {
-                let (recent_key, value) = first.remove_entry();
-                shadowed = recent_key == key;
-                has_room = value.is_none() || filling.add(recent_key, value);
-            }
-            if has_room && !shadowed {
-                has_room = filling.add(key, load()?);
-            }
-            Ok(has_room)
+        let (mut page, mut room) = (Page::default(), max_bytes);
+        let size = |value: &Bytes| value.len() + Page::ROW_OVERHEAD_BYTES;
+        let recent = self.copy_range(from, to, max_bytes, size);
+        merge(recent, tables, from, to, |key, load| {
+            room = room.saturating_sub(add_to_page(&mut page, key, load()?));
+            page.next = key.successor().filter(|next| room == 0 && *next <= to);
+            Ok(room > 0)
         })?;
-        while has_room && let Some((key, value)) = recent.pop_first() {
-            has_room = value.is_none() || filling.add(key, value);
-        }
-        Ok(filling.page)
+        Ok(page)
     }
 
-    /// Copies each layer's part of a range, as far as its own live rows would fill the page.
-    fn enough_for_page(&self, from: Key, to: Key, max_bytes: usize) -> Changes {
+    pub fn keys(&self, tables: &Tables, from: Key, to: Key, limit: usize) -> Result<Vec<Key>> {
+        let mut keys = Vec::new();
+        let recent = self.copy_range(from, to, limit, |_| 1);
+        merge(recent, tables, from, to, |key, _| {
+            keys.push(key);
+            Ok(keys.len() < limit)
+        })?;
+        keys.truncate(limit);
+        Ok(keys)
+    }
+
+    /// Copies each layer's part of a range, as far as its own live rows weigh `enough`.
+    ///
+    /// This comes before reading SQLite: a row may move there meanwhile, but never back.
+    fn copy_range(
+        &self,
+        from: Key,
+        to: Key,
+        enough: usize,
+        weight: fn(&Bytes) -> usize,
+    ) -> Changes {
         let layers = self.layers();
         let mut copied = Changes::new();
         let mut copy = |rows: &mut dyn Iterator<Item = (&Key, &Option<Bytes>)>| {
-            let mut bytes = 0;
-            for (key, value) in rows {
+            let mut total = 0;
+            for (key, value) in rows.take_while(|(key, _)| **key <= to) {
                 copied.insert(*key, value.clone());
-                if let Some(value) = value {
-                    bytes += value.len() + Page::ROW_OVERHEAD_BYTES;
-                    if bytes >= max_bytes {
-                        break;
-                    }
+                total += value.as_ref().map_or(0, weight);
+                if value.is_some() && total >= enough {
+                    break;
                 }
             }
         };
-        let older = layers.older.range(from..=to);
+        let older = layers.older.range(from..);
         copy(&mut older.filter(|(key, _)| !layers.newer.contains_key(key)));
-        copy(&mut layers.newer.range(from..=to));
+        copy(&mut layers.newer.range(from..));
         copied
     }
 }
 
-struct Filling {
-    page: Page,
-    room: usize,
+/// As [`Tables::scan`], with `recent` laid over it.
+fn merge(
+    mut recent: Changes,
+    tables: &Tables,
+    from: Key,
     to: Key,
-}
-
-impl Filling {
-    /// Answers whether there is room for more.
-    fn add(&mut self, key: Key, value: Option<Bytes>) -> bool {
-        let taken = add_to_page(&mut self.page, key, value);
-        self.room = self.room.saturating_sub(taken);
-        if self.room == 0 {
-            self.page.next = key.successor().filter(|next| *next <= self.to);
+    mut visit: impl FnMut(Key, &dyn Fn() -> Result<Stored>) -> Result<bool>,
+) -> Result<()> {
+    let mut goes_on = true;
+    tables.scan(from, to, |key, load| {
+        let mut is_shadowed = false;
+        while goes_on && let Some(first) = recent.first_entry().filter(|e| *e.key() <= key) {
+            let (recent_key, value) = first.remove_entry();
+            is_shadowed = recent_key == key;
+            goes_on = value.is_none() || visit(recent_key, &|| Ok(value.clone()))?;
         }
-        self.room > 0
+        goes_on = goes_on && (is_shadowed || visit(key, load)?);
+        Ok(goes_on)
+    })?;
+    while goes_on && let Some((key, value)) = recent.pop_first() {
+        goes_on = value.is_none() || visit(key, &|| Ok(value.clone()))?;
     }
+    Ok(())
 }

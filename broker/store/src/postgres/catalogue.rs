@@ -24,6 +24,8 @@ pub(super) struct Request {
     state: Option<String>,
     settings: Option<Vec<u8>>,
     floor: Option<i64>,
+    owner: Option<String>,
+    only_at: Option<i64>,
 }
 
 impl Request {
@@ -35,6 +37,8 @@ impl Request {
             state: word(entry.state),
             settings: Some(entry.settings.to_string().into_bytes()),
             floor: Some(entry.epoch_floor.0 as i64),
+            owner: entry.owner.map(|member| member.0),
+            only_at: None,
         }
     }
 
@@ -46,6 +50,8 @@ impl Request {
             state: change.state.and_then(word),
             settings: change.settings.map(|json| json.to_string().into_bytes()),
             floor: change.epoch_floor.map(|epoch| epoch.0 as i64),
+            owner: None,
+            only_at: change.only_at.map(|epoch| epoch.0 as i64),
         }
     }
 }
@@ -98,8 +104,11 @@ impl Database {
             (&each(requests, |r| &r.state), Type::TEXT_ARRAY),
             (&each(requests, |r| &r.settings), Type::BYTEA_ARRAY),
             (&each(requests, |r| r.floor), Type::INT8_ARRAY),
+            (&each(requests, |r| &r.owner), Type::TEXT_ARRAY),
+            (&each(requests, |r| r.only_at), Type::INT8_ARRAY),
         ];
-        let sql = "SELECT is_new, (entry).* FROM {schema}.change_entries($1, $2, $3, $4, $5, $6)";
+        let sql = "SELECT is_new, (entry).*
+                   FROM {schema}.change_entries($1, $2, $3, $4, $5, $6, $7, $8)";
         self.query(Lane::General, sql, &parameters).await
     }
 
@@ -138,13 +147,13 @@ impl Database {
     pub async fn assign(
         &self,
         destinations: &[DestinationId],
-        member: &MemberId,
+        member: Option<&MemberId>,
         heir: &MemberId,
     ) -> Result<Vec<Activation>> {
         let ids: Vec<_> = destinations.iter().map(|id| id.0 as i64).collect();
         let parameters: [Parameter; _] = [
             (&ids, Type::INT8_ARRAY),
-            (&member.0, Type::TEXT),
+            (&member.map(|member| &member.0), Type::TEXT),
             (&heir.0, Type::TEXT),
         ];
         let sql = "SELECT * FROM {schema}.assign($1, $2, $3)";

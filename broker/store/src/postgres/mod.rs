@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 use uuid::Uuid;
 use waypost_postgres::tokio_postgres::types::Type;
 use waypost_postgres::{Address, Parameter};
-use waypost_rows::{Batch, DestinationId, Page, Read, Row};
+use waypost_rows::{Batch, DestinationId, Key, Page, Read, Row};
 
 use self::catalogue::{Gatherer, Request};
 use self::database::{Database, Lane};
@@ -78,9 +78,15 @@ impl Store for Postgres {
         self.database.read(read).await
     }
 
+    async fn keys(&self, from: Key, to: Key, limit: usize) -> Result<Vec<Key>> {
+        self.database.keys(from, to, limit).await
+    }
+
     async fn activate(&self, destinations: &[DestinationId]) -> Result<Vec<Activation>> {
         let member = &self.member;
-        self.database.assign(destinations, member, member).await
+        self.database
+            .assign(destinations, Some(member), member)
+            .await
     }
 
     async fn entries(&self, after: DestinationId, limit: usize) -> Result<Vec<Entry>> {
@@ -200,7 +206,6 @@ impl Membership for Postgres {
         };
         Ok(Roster {
             members: rows.iter().map(member).collect::<Result<_>>()?,
-            catalogue_revision: database.number(first, "catalogue")?,
             documents_revision: database.number(first, "documents")?,
         })
     }
@@ -212,8 +217,12 @@ impl Membership for Postgres {
                    UNION ALL
                    SELECT id, NULL, NULL, NULL, NULL, NULL, NULL, revision
                    FROM {schema}.deletions WHERE revision > $1";
-        let mut changes = Changes::default();
+        let mut changes = Changes {
+            revision: since,
+            ..Changes::default()
+        };
         for row in database.query(Lane::General, sql, &values).await? {
+            changes.revision = changes.revision.max(database.number(&row, "revision")?);
             match database.column::<Option<&str>>(&row, "kind")? {
                 Some(_) => changes.entries.push(database.entry(&row)?),
                 None => (changes.deleted).push(DestinationId(database.number(&row, "id")?)),
@@ -222,15 +231,19 @@ impl Membership for Postgres {
         Ok(changes)
     }
 
-    async fn assign(
-        &self,
-        destinations: &[DestinationId],
-        heir: &MemberId,
-    ) -> Result<Vec<DestinationId>> {
-        let answers = self.database.assign(destinations, &self.member, heir);
-        let answers = destinations.iter().zip(answers.await?);
-        let given = answers.filter(|(_, answer)| matches!(answer, Activation::Active(_)));
-        Ok(given.map(|(id, _)| *id).collect())
+    async fn adopt(&self, destinations: &[DestinationId], heir: &MemberId) -> Result<()> {
+        self.database
+            .assign(destinations, None, heir)
+            .await
+            .map(drop)
+    }
+
+    async fn hand_over(&self, destinations: &[DestinationId], heir: &MemberId) -> Result<()> {
+        let member = Some(&self.member);
+        self.database
+            .assign(destinations, member, heir)
+            .await
+            .map(drop)
     }
 
     async fn leave(&self) -> Result<()> {

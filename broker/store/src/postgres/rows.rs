@@ -107,9 +107,25 @@ impl Database {
         Ok(page)
     }
 
+    pub async fn keys(&self, from: Key, to: Key, limit: usize) -> Result<Vec<Key>> {
+        let (first, last) = (encode_key(from), encode_key(to));
+        let parameters: [Parameter; _] = [
+            (&&first[..], Type::BYTEA),
+            (&&last[..], Type::BYTEA),
+            (&i64::try_from(limit).unwrap_or(i64::MAX), Type::INT8),
+        ];
+        let sql = "SELECT key FROM {schema}.scan_keys($1, $2, $3) AS key";
+        let rows = self.query(Lane::General, sql, &parameters).await?;
+        rows.iter().map(|row| self.key(row)).collect()
+    }
+
+    fn key(&self, row: &tokio_postgres::Row) -> Result<Key> {
+        decode_key(self.column(row, "key")?).ok_or_else(|| self.garbled())
+    }
+
     /// The key, and the value unless it fails its checksum.
     fn checked(&self, row: &tokio_postgres::Row) -> Result<(Key, Option<Bytes>)> {
-        let key = decode_key(self.column(row, "key")?).ok_or_else(|| self.garbled())?;
+        let key = self.key(row)?;
         let value: &[u8] = self.column(row, "value")?;
         let is_intact = self.column::<i32>(row, "checksum")? as u32 == checksum(key, value);
         Ok((key, is_intact.then(|| Bytes::copy_from_slice(value))))

@@ -128,6 +128,12 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE FUNCTION {schema}.scan_keys(first bytea, last bytea, most bigint)
+RETURNS SETOF bytea {function} AS $$
+BEGIN
+    RETURN QUERY SELECT key FROM rows WHERE key BETWEEN first AND last ORDER BY key LIMIT most;
+END $$;
+
 -- Gives to `heir` those destinations that are `member`'s or no live member's. Answers with all.
 CREATE FUNCTION {schema}.assign(ids bigint[], member text, heir text)
 RETURNS TABLE (destination bigint, new_epoch bigint, holder text) {function} AS $$
@@ -149,7 +155,8 @@ END $$;
 
 -- Creates where the id is null, and otherwise updates. Answers with a row for each request.
 CREATE FUNCTION {schema}.change_entries(
-    ids bigint[], names bytea[], kinds text[], states text[], contents bytea[], floors bigint[]
+    ids bigint[], names bytea[], kinds text[], states text[], contents bytea[], floors bigint[],
+    owners text[], only_at bigint[]
 ) RETURNS TABLE (is_new boolean, entry {schema}.destinations) {function} AS $$
 DECLARE
     now_revision bigint := next_revision();
@@ -157,8 +164,8 @@ DECLARE
     asked record;
 BEGIN
     PERFORM FROM destinations WHERE id = ANY (ids) ORDER BY id FOR UPDATE;
-    FOR asked IN SELECT * FROM unnest(ids, names, kinds, states, contents, floors)
-        AS request (id, name, kind, state, settings, floor)
+    FOR asked IN SELECT * FROM unnest(ids, names, kinds, states, contents, floors, owners, only_at)
+        AS request (id, name, kind, state, settings, floor, owner, epoch)
     LOOP
         is_new := false;
         IF asked.id IS NOT NULL THEN
@@ -167,7 +174,8 @@ BEGIN
                     settings = coalesce(asked.settings, settings),
                     epoch = greatest(asked.floor, epoch),
                     revision = now_revision
-                WHERE id = asked.id RETURNING * INTO entry;
+                WHERE id = asked.id AND epoch = coalesce(asked.epoch, epoch);
+            SELECT * INTO entry FROM destinations WHERE id = asked.id;
         ELSE
             SELECT * INTO entry FROM destinations WHERE sha256(name) = sha256(asked.name);
             IF NOT FOUND THEN
@@ -175,7 +183,7 @@ BEGIN
                 last_id := last_id + 1;
                 INSERT INTO destinations VALUES (
                     last_id, asked.name, asked.kind, asked.state, asked.settings, asked.floor,
-                    NULL, now_revision
+                    asked.owner, now_revision
                 ) RETURNING * INTO entry;
             END IF;
         END IF;
@@ -240,9 +248,8 @@ END $$;
 
 -- Answers with a row for each live member.
 CREATE FUNCTION {schema}.renew(member text, description bytea, lease_seconds float8)
-RETURNS TABLE (
-    member_id text, member_details bytea, store_id text, catalogue bigint, documents bigint
-) {function} AS $$
+RETURNS TABLE (member_id text, member_details bytea, store_id text, documents bigint)
+{function} AS $$
 DECLARE
     lease interval := make_interval(secs => lease_seconds);
 BEGIN
@@ -258,7 +265,7 @@ BEGIN
             AND usename = current_user AND backend_xid IS NOT NULL
             AND wait_event = 'ClientRead' AND xact_start < clock_timestamp() - lease / 2;
     RETURN QUERY
-        SELECT members.id, details, store.id, catalogue_revision, documents_revision
+        SELECT members.id, details, store.id, documents_revision
         FROM members, store WHERE members.id = member OR lease_end > clock_timestamp()
         ORDER BY members.id COLLATE "C";
 END $$;

@@ -91,6 +91,12 @@ pub async fn random_changes_agree_with_a_map_through_restarts(options: &Options)
         };
         let page = store.read(scan).await.unwrap();
         assert!(page == page_of(&model, from, to, max_bytes), "step {step}");
+        let limit = random.usize(..20);
+        let keys = store.keys(from, to, limit).await.unwrap();
+        assert!(
+            keys.iter()
+                .eq(model.range(from..=to).map(|row| row.0).take(limit))
+        );
         let found = store.read(Read::Keys(vec![one])).await.unwrap().rows;
         assert!(found.first().map(|row| &row.value) == model.get(&one));
     }
@@ -196,6 +202,10 @@ pub async fn entries_keep_their_changes(options: &Options) {
     let mut change = EntryChange::settings(json!({"snoop": "a\u{0}b"}));
     change.epoch_floor = Some(Epoch(90));
     store.update(id, change).await.unwrap();
+    let mut stale = EntryChange::state(EntryState::Leaving);
+    stale.only_at = Some(Epoch(41));
+    let unchanged = store.update(id, stale).await.unwrap().unwrap();
+    assert_eq!(unchanged.state, EntryState::Bound);
     assert_eq!(store.update(DestinationId(999), bound).await, Ok(None));
 
     drop(store);

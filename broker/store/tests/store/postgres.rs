@@ -61,25 +61,23 @@ async fn owner_keeps_a_destination_until_it_hands_over_or_leaves() {
     let ((one, first), (two, second)) = (member(&server, hour).await, member(&server, hour).await);
     let (first_seat, second_seat) = (first.membership().unwrap(), second.membership().unwrap());
     let gone = Queue::open(&*first, "gone").await;
-    let before = second_seat.renew(&json!(2)).await.unwrap();
-    assert_eq!(before.members.len(), 2);
+    assert_eq!(second_seat.renew(&json!(2)).await.unwrap().members.len(), 2);
+    let before = second_seat.changes(0).await.unwrap();
 
     let queue = Queue::open(&*first, "orders").await;
     first.delete(gone.id).await.unwrap();
-    let changes = second_seat
-        .changes(before.catalogue_revision)
-        .await
-        .unwrap();
+    let changes = second_seat.changes(before.revision).await.unwrap();
     assert_eq!(changes.deleted, [gone.id]);
     assert_eq!(changes.entries[0].owner, Some(one.member.clone()));
 
     let ids = [queue.id];
     let taken = [Activation::OwnedBy(one.member.clone())];
     assert_eq!(second.activate(&ids).await.unwrap(), taken);
-    assert_eq!(second_seat.assign(&ids, &two.member).await.unwrap(), []);
+    second_seat.hand_over(&ids, &two.member).await.unwrap();
+    first_seat.adopt(&ids, &two.member).await.unwrap();
     first.commit(queue.put(1, "still mine")).await.unwrap();
 
-    assert_eq!(first_seat.assign(&ids, &two.member).await.unwrap(), ids);
+    first_seat.hand_over(&ids, &two.member).await.unwrap();
     let late = first.commit(queue.put(2, "late")).await;
     assert!(matches!(late, Err(Error::Fenced { .. })));
     Queue::open(&*second, "orders").await;
