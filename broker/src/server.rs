@@ -27,7 +27,9 @@ use waypost_store::{Location, MemberId, Store};
 use crate::cluster::Seat;
 use crate::handshake::DEFAULT_AMQP_PORT;
 use crate::standalone::Companions;
-use crate::{Broker, Directory, EngineHandle, driver, housekeeping, http, listener};
+use crate::{
+    Broker, Directory, EngineHandle, driver, factories, housekeeping, http, listener, monitor,
+};
 
 const DEFAULT_HTTP_PORT: u16 = 14081;
 /// How long a broker that was registered before waits for a silent naming service or locator.
@@ -213,6 +215,8 @@ impl Server {
         self.directory = Some(AbortOnDropHandle::new(tokio::spawn(
             directory.clone().run(),
         )));
+        factories::start(broker).await?;
+        monitor::start(broker)?;
         serve_http(broker, http);
 
         if self.join(options).await? {

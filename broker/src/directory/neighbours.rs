@@ -63,6 +63,11 @@ impl Directory {
         Ok(())
     }
 
+    /// Each server's brokers, as of the last time that it had any.
+    pub(crate) fn last_known_servers(&self) -> BTreeMap<String, Vec<Broker>> {
+        self.neighbours.known.borrow().servers.clone()
+    }
+
     /// Whether this store has held its server's name before.
     pub(crate) fn was_registered(&self) -> bool {
         self.neighbours.known.borrow().store == self.config.store_id

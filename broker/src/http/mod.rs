@@ -1,31 +1,83 @@
-//! The broker's HTTP routes.
+//! The broker's HTTP port: the API, the console and metrics.
+//!
+//! Any broker answers for its whole domain. It relays a request about one destination to the broker
+//! that runs it, and gathers lists from all of them.
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
-use serde_json::{Value, json};
+mod call;
+mod console;
+mod destinations;
+mod factories;
+mod metrics;
+mod names;
+mod openapi;
+mod peers;
+mod route;
+mod servers;
+mod sessions;
+mod survey;
+mod why;
 
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{Method, StatusCode, Uri};
+use tokio::sync::Semaphore;
+use waypost_program::http_client::HttpClient;
+use waypost_program::http_server::refusal;
+
+use self::route::Route;
+pub(crate) use self::survey::exact_reports;
 use crate::Broker;
 
-pub(crate) fn router(broker: Broker) -> Router {
-    Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness))
-        .with_state(broker)
+/// What requests share.
+struct Api {
+    broker: Broker,
+    started: u64,
+    http: HttpClient,
+    survey: survey::Cache,
+    /// A permit for each byte of the request bodies in memory.
+    body_budget: Semaphore,
 }
 
-async fn readiness(State(broker): State<Broker>) -> (StatusCode, Json<Value>) {
-    let reasons = broker.unready_reasons().await;
-    let ready = reasons.is_empty();
-    let status = if ready {
-        StatusCode::OK
-    } else {
-        StatusCode::SERVICE_UNAVAILABLE
+/// Every route. Nothing is served that is not here, and the OpenAPI document is made from this.
+fn routes() -> Vec<Route> {
+    let subjects = [
+        destinations::routes(),
+        sessions::routes(),
+        factories::routes(),
+        names::routes(),
+        servers::routes(),
+        metrics::routes(),
+        openapi::routes(),
+        console::routes(),
+    ];
+    subjects.into_iter().flatten().collect()
+}
+
+pub(crate) fn router(broker: Broker) -> Router {
+    let settings = broker.settings();
+    let budget_bytes = settings
+        .memory_limit_bytes
+        .max(settings.max_message_size_bytes);
+    let api = Arc::new(Api {
+        started: broker.engine().now().wall,
+        http: HttpClient::new(),
+        survey: Default::default(),
+        body_budget: Semaphore::new(budget_bytes.clamp(8 << 20, u32::MAX.into()) as usize),
+        broker,
+    });
+    let unknown = |status, code| {
+        move |method: Method, uri: Uri| async move {
+            let message = format!(
+                "there is no route {method} {}; /v1/openapi.json lists them",
+                uri.path()
+            );
+            refusal(status, code, message)
+        }
     };
-    let warnings = broker.warnings();
-    (
-        status,
-        Json(json!({ "ready": ready, "reasons": reasons, "warnings": warnings })),
-    )
+    routes()
+        .into_iter()
+        .fold(Router::new(), |router, route| route.add_to(router, &api))
+        .fallback(unknown(StatusCode::NOT_FOUND, "not-found"))
+        .method_not_allowed_fallback(unknown(StatusCode::METHOD_NOT_ALLOWED, "invalid"))
 }

@@ -134,6 +134,19 @@ impl NamingClient {
         self.pages("list", context, String::new()).await
     }
 
+    /// Up to `limit` bindings with names after `after`, and the `after` of the next page if there is one.
+    pub async fn list_page(
+        &self,
+        context: &Name,
+        after: &str,
+        limit: usize,
+    ) -> Result<(Vec<Binding>, Option<String>), NamingError> {
+        let (context, after) = (context.in_url(), url_encoded(after));
+        let call = Call::get(format!("/v1/list/{context}?limit={limit}&after={after}"));
+        let page = self.transport.call::<Page>(call).await?.value;
+        Ok((page.bindings, page.next))
+    }
+
     /// What belongs to one server in a context.
     pub async fn list_of_server(
         &self,

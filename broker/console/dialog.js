@@ -1,0 +1,70 @@
+// Asks before acting, and tells what happened.
+
+import { button, byId, html, refresh } from "./dom.js";
+import { sentence } from "./format.js";
+
+/** @typedef {{name: string, label: string, hint?: string, value?: string, rows?: number, choices?: string[], required?: boolean}} Field */
+
+let toastTimer = 0;
+
+/** @param {string} text */
+function toast(text) {
+  byId("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), 6000);
+}
+
+/** @param {Field} field */
+function input({ name, label, hint, value, rows, choices, required }) {
+  const attributes = { name, required, autocomplete: "off", spellcheck: "false" };
+  const control = choices
+    ? html("select", attributes, ...choices.map((choice) => html("option", { value: choice }, choice)))
+    : html(rows ? "textarea" : "input", { ...attributes, rows });
+  if (value) control.value = value;
+  return html("label", {}, label, control, hint && html("small", { class: "quiet" }, hint));
+}
+
+/**
+ * @param {string} title
+ * @param {import("./dom.js").Child[]} parts
+ */
+function open(title, ...parts) {
+  const form = html("form", { method: "dialog" }, html("h2", {}, title), ...parts);
+  /** @type {HTMLDialogElement} */
+  const dialog = html("dialog", { "aria-label": title, close: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return { dialog, form };
+}
+
+/** @type {(title: string, ...parts: Node[]) => void} */
+export const inform = (title, ...parts) => {
+  open(title, ...parts, html("div", { class: "row" }, html("button", { autofocus: true }, "Close")));
+};
+
+/**
+ * Shows a form, which stays open with the broker's sentence if `act` fails.
+ * @param {{title: string, text?: string, fields?: Field[], verb: string, danger?: boolean}} question
+ * @param {(values: Record<string, string>) => Promise<string>} act Answers with what to tell the user.
+ */
+export function ask({ title, text, fields = [], verb, danger }, act) {
+  const problem = html("p", { class: "banner", role: "alert", hidden: true });
+  const confirm = html("button", { class: danger ? "primary danger" : "primary" }, verb);
+  const buttons = html("div", { class: "row" }, button("Cancel", () => dialog.close()), confirm);
+  const { dialog, form } = open(title, text && html("p", {}, text), ...fields.map(input), problem, buttons);
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    confirm.disabled = true;
+    try {
+      const values = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
+      toast(await act(Object.fromEntries(values)));
+      dialog.close();
+      refresh();
+    } catch (error) {
+      problem.textContent = sentence(error);
+      problem.hidden = false;
+    } finally {
+      confirm.disabled = false;
+    }
+  });
+}

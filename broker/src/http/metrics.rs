@@ -1,0 +1,299 @@
+//! This broker's figures in Prometheus's text format.
+//!
+//! They are read from the engine when asked for, so there is no registry to keep up to date.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use axum::http::header;
+use axum::response::IntoResponse;
+use futures_util::TryStreamExt;
+use waypost_engine::{DEAD_QUEUE, DestinationReport, Engine, SubscriptionReport, TransactionState};
+
+use super::call::{Answer, Call};
+use super::route::Access::Administrator;
+use super::route::Route;
+use super::survey::reports;
+use crate::Error;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::new(
+        "GET /metrics",
+        Administrator,
+        metrics,
+        "This broker's figures, for Prometheus",
+    )]
+}
+
+/// Each metric's lines, which the format wants together.
+#[derive(Default)]
+struct Families(BTreeMap<&'static str, String>);
+
+impl Families {
+    /// A name that ends in `_total` is a counter, and any other a gauge.
+    fn add(&mut self, name: &'static str, labels: &str, value: impl Display, help: &str) {
+        let lines = self.0.entry(name).or_insert_with(|| {
+            let kind = if name.ends_with("_total") {
+                "counter"
+            } else {
+                "gauge"
+            };
+            format!("# HELP waypost_{name} {help}.\n# TYPE waypost_{name} {kind}\n")
+        });
+        let _ = writeln!(lines, "waypost_{name}{labels} {value}");
+    }
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let quoted = |value: &str| {
+        value
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n")
+    };
+    let pairs: Vec<_> = pairs
+        .iter()
+        .map(|(name, value)| format!("{name}=\"{}\"", quoted(value)))
+        .collect();
+    format!("{{{}}}", pairs.join(","))
+}
+
+async fn metrics(call: Call) -> Answer {
+    let mut families = Families::default();
+    add_broker(&mut families, &call).await?;
+    let mut pages = reports(call.broker());
+    while let Some(page) = pages.try_next().await? {
+        // Temporary names would make a new series for every request and reply.
+        for report in page
+            .iter()
+            .filter(|report| report.known && !report.address.is_temporary())
+        {
+            add_destination(&mut families, report);
+            add_subscriptions(&mut families, report, call.now());
+        }
+    }
+    let text: String = families.0.into_values().collect();
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
+        text,
+    )
+        .into_response())
+}
+
+async fn add_broker(families: &mut Families, call: &Call) -> Result<(), Error> {
+    let (broker, config, settings) = (
+        call.broker(),
+        call.broker().config(),
+        call.broker().settings(),
+    );
+    let (status, transactions) = broker
+        .engine()
+        .call(|engine| (Engine::status(engine), engine.transactions()))
+        .await?;
+    let in_doubt = transactions
+        .iter()
+        .filter(|one| one.state == TransactionState::InDoubt)
+        .count();
+    let identity = labels(&[
+        ("domain", &config.domain),
+        ("server", &config.server),
+        ("version", env!("CARGO_PKG_VERSION")),
+    ]);
+    families.add("broker_info", &identity, 1, "Which broker this is");
+    for (name, value, help) in [
+        (
+            "ready",
+            broker.unready_reasons().await.is_empty().into(),
+            "1 if /readyz answers 200",
+        ),
+        (
+            "start_time_seconds",
+            call.api.started / 1000,
+            "When the broker started",
+        ),
+        ("clients", status.clients, "Open client connections"),
+        (
+            "destinations",
+            status.destinations,
+            "Destinations that this broker runs",
+        ),
+        (
+            "active_destinations",
+            status.active_destinations,
+            "Destinations in memory",
+        ),
+        (
+            "unreachable_destinations",
+            status.unreachable.len() as u64,
+            "Destinations elsewhere that this broker's clients wait for",
+        ),
+        ("memory_bytes", status.memory_bytes, "Messages in memory"),
+        (
+            "memory_limit_bytes",
+            settings.memory_limit_bytes,
+            "The setting memoryLimit",
+        ),
+        (
+            "disk_reserve_bytes",
+            settings.disk_reserve_bytes,
+            "The setting diskReserve",
+        ),
+        (
+            "store_commits_total",
+            status.commits,
+            "Synced commits of the store",
+        ),
+        (
+            "transactions_in_doubt",
+            in_doubt as u64,
+            "Transactions prepared here that wait for a decision",
+        ),
+    ] {
+        families.add(name, "", value, help);
+    }
+    if let Some(free_bytes) = broker.store().free_bytes() {
+        families.add(
+            "disk_free_bytes",
+            "",
+            free_bytes,
+            "Free space on the store's disk",
+        );
+    }
+    for link in &status.links {
+        let peer = labels(&[
+            ("endpoint", &link.endpoint),
+            ("peer", link.server.as_deref().unwrap_or_default()),
+        ]);
+        families.add(
+            "link_sent_bytes_total",
+            &peer,
+            link.sent_bytes,
+            "Sent to another broker",
+        );
+        families.add(
+            "link_received_bytes_total",
+            &peer,
+            link.received_bytes,
+            "Received from another broker",
+        );
+    }
+    Ok(())
+}
+
+fn add_destination(families: &mut Families, report: &DestinationReport) {
+    let (name, counters) = (report.address.bare(), &report.counters);
+    let destination = labels(&[("destination", &name)]);
+    for (name, value, help) in [
+        (
+            "destination_depth",
+            report.depth,
+            "Messages not yet acknowledged",
+        ),
+        (
+            "destination_bytes",
+            report.bytes,
+            "The size of those messages",
+        ),
+        (
+            "destination_unacked",
+            report.unacked,
+            "Messages that consumers hold",
+        ),
+        (
+            "destination_consumers",
+            report.consumers,
+            "Attached consumers",
+        ),
+        (
+            "destination_blocked_producers",
+            report.blocked_producers,
+            "Producers that wait because of a limit",
+        ),
+        (
+            "messages_enqueued_total",
+            counters.enqueued,
+            "Messages accepted",
+        ),
+        (
+            "messages_acknowledged_total",
+            counters.acknowledged,
+            "Messages consumed",
+        ),
+        (
+            "messages_redelivered_total",
+            counters.redelivered,
+            "Deliveries after the first",
+        ),
+        (
+            "messages_expired_total",
+            counters.expired,
+            "Messages that outlived their time",
+        ),
+        (
+            "messages_dead_total",
+            counters.dead,
+            "Messages given up for dead",
+        ),
+        (
+            "messages_duplicate_total",
+            counters.duplicates,
+            "Resent messages that were recognised",
+        ),
+        (
+            "messages_dropped_total",
+            counters.dropped,
+            "Messages purged, or dropped on overflow",
+        ),
+    ] {
+        families.add(name, &destination, value, help);
+    }
+    if name == DEAD_QUEUE {
+        families.add(
+            "dead_messages",
+            "",
+            report.depth,
+            "Messages in the server's dead queue",
+        );
+    }
+}
+
+fn add_subscriptions(families: &mut Families, report: &DestinationReport, now: u64) {
+    // Subscriptions that share labels, as those without names do, show as their worst.
+    let mut groups = BTreeMap::<_, Vec<&SubscriptionReport>>::new();
+    for subscription in &report.subscriptions {
+        let name = subscription.name.as_ref();
+        let key = name.map_or(("", ""), |name| {
+            (&name.name, name.client_id.as_deref().unwrap_or_default())
+        });
+        groups.entry(key).or_default().push(subscription);
+    }
+    for ((name, client_id), group) in groups {
+        let labels = labels(&[
+            ("destination", &report.address.bare()),
+            ("subscription", name),
+            ("client_id", client_id),
+        ]);
+        let depth = group.iter().map(|one| one.depth).max().unwrap_or(0);
+        let oldest = group
+            .iter()
+            .filter_map(|one| one.oldest)
+            .min()
+            .unwrap_or(now);
+        families.add(
+            "subscription_depth",
+            &labels,
+            depth,
+            "Messages that a subscription has not acknowledged",
+        );
+        let age_seconds = now.saturating_sub(oldest) as f64 / 1000.0;
+        families.add(
+            "subscription_oldest_age_seconds",
+            &labels,
+            age_seconds,
+            "The age of the oldest of them",
+        );
+    }
+}

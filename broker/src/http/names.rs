@@ -1,0 +1,114 @@
+//! The naming tree, and links to other naming services.
+
+use serde::Deserialize;
+use serde_json::json;
+use waypost_naming_service::{Binding, Condition, Entry, Kind, Name};
+
+use super::call::{self, Answer, Call, count};
+use super::route::Access::Administrator;
+use super::route::Route;
+use crate::Error;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(
+            "GET /v1/names",
+            Administrator,
+            list,
+            "List a context of the naming service",
+        )
+        .query(&[
+            ("context", "string", "Its name; the root by default"),
+            ("after", "string", "The `next` of the page before"),
+            (
+                "limit",
+                "integer",
+                "The most bindings to give; 1000 by default",
+            ),
+        ])
+        .gives("Names"),
+        Route::new(
+            "PUT /v1/links/{name}",
+            Administrator,
+            link,
+            "Make a name lead to a context in another naming service",
+        )
+        .takes("Link")
+        .gives("Count"),
+        Route::new(
+            "DELETE /v1/links/{name}",
+            Administrator,
+            unlink,
+            "Remove a link",
+        )
+        .gives("Count"),
+    ]
+}
+
+async fn list(call: Call) -> Answer {
+    let context = Name::try_from(call.text("context").unwrap_or_default().to_owned())?;
+    let (after, limit) = (
+        call.text("after").unwrap_or_default(),
+        call.number("limit")?.unwrap_or(1000),
+    );
+    let (bindings, next) = call
+        .broker()
+        .naming()
+        .list_page(&context, after, limit)
+        .await?;
+    let item = |Binding { name, entry, .. }| {
+        let leads_to = entry
+            .target
+            .as_ref()
+            .map(ToString::to_string)
+            .or(entry.server);
+        let detail: Vec<_> = leads_to.into_iter().chain(entry.endpoints).collect();
+        Ok(
+            json!({ "path": context.child(&name)?, "name": name, "kind": entry.kind, "detail": detail.join(" ") }),
+        )
+    };
+    let items = bindings
+        .into_iter()
+        .map(item)
+        .collect::<Result<Vec<_>, Error>>()?;
+    call::json(json!({ "items": items, "next": next }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Link {
+    urls: Vec<String>,
+    target: Option<Name>,
+}
+
+async fn link(call: Call) -> Answer {
+    let (name, Link { urls, target }) =
+        (Name::try_from(call.part("name").to_owned())?, call.json()?);
+    call.broker()
+        .naming()
+        .bind(&name, Entry::link(urls, target.unwrap_or(name.clone())))
+        .await?;
+    count(1)
+}
+
+async fn unlink(call: Call) -> Answer {
+    let (name, naming) = (
+        Name::try_from(call.part("name").to_owned())?,
+        call.broker().naming(),
+    );
+    match naming.resolve_now(&name).await? {
+        Entry {
+            kind: Kind::Link,
+            target: Some(target),
+            ..
+        } => naming.unbind(&name, Condition::Target(target)).await?,
+        other => {
+            return Err(Error::Refused(format!(
+                "`{name}` is a {}, not a link; it is left alone",
+                other.kind
+            ))
+            .into());
+        }
+    };
+    count(1)
+}

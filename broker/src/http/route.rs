@@ -1,0 +1,237 @@
+//! A route: who may call it, what it takes and gives, and its handler.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Query, RawPathParams, Request};
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, on};
+use bytes::{Bytes, BytesMut};
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::SemaphorePermit;
+use waypost_program::http_server::Peer;
+
+use super::Api;
+use super::call::{Answer, Call, Refusal};
+use crate::Error;
+
+const MAX_JSON_BYTES: usize = 1 << 20;
+
+/// Who may call a route in a domain that has users.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Access {
+    /// It tells nothing about the domain.
+    Anyone,
+    /// It works through a connection with the caller's own rights.
+    #[expect(dead_code, reason = "for the messaging routes")]
+    User,
+    Administrator,
+}
+
+/// A query parameter's name, JSON type and meaning.
+pub(super) type Parameter = (&'static str, &'static str, &'static str);
+
+pub(super) const PAGING: &[Parameter] = &[
+    (
+        "search",
+        "string",
+        "Only items that hold this text, in any case",
+    ),
+    ("offset", "integer", "How many items to skip"),
+    ("limit", "integer", "The most items to give; all by default"),
+];
+
+pub(super) struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub access: Access,
+    pub summary: &'static str,
+    pub parameters: Vec<Parameter>,
+    /// The names of schemas in `schemas.json`; `[Name]` is a list of them.
+    pub takes: Option<&'static str>,
+    pub gives: Option<&'static str>,
+    handler: Box<dyn Fn(Call) -> BoxFuture<'static, Answer> + Send + Sync>,
+}
+
+impl Route {
+    /// `line` is a method and a path, such as `GET /v1/destinations/{name}`.
+    pub fn new<F: Future<Output = Answer> + Send + 'static>(
+        line: &'static str,
+        access: Access,
+        handler: impl Fn(Call) -> F + Send + Sync + 'static,
+        summary: &'static str,
+    ) -> Self {
+        let (method, path) = line.split_once(' ').expect("a method and a path");
+        Self {
+            method: method.parse().expect("an HTTP method"),
+            path,
+            access,
+            summary,
+            parameters: Vec::new(),
+            takes: None,
+            gives: None,
+            handler: Box::new(move |call| Box::pin(handler(call))),
+        }
+    }
+
+    pub fn query(mut self, parameters: &[Parameter]) -> Self {
+        self.parameters.extend(parameters);
+        self
+    }
+
+    pub fn takes(self, schema: &'static str) -> Self {
+        Self {
+            takes: Some(schema),
+            ..self
+        }
+    }
+
+    pub fn gives(self, schema: &'static str) -> Self {
+        Self {
+            gives: Some(schema),
+            ..self
+        }
+    }
+
+    pub fn add_to(self, router: Router, api: &Arc<Api>) -> Router {
+        let filter = MethodFilter::try_from(self.method.clone()).expect("a common HTTP method");
+        let (path, route, api) = (self.path, Arc::new(self), api.clone());
+        let serve = move |path: Result<RawPathParams, _>, request| async move {
+            let path = path.map_err(|_: axum::extract::rejection::RawPathParamsRejection| {
+                Error::Invalid("the path is not UTF-8; percent-encode names as UTF-8".into())
+            })?;
+            route.serve(api, path, request).await
+        };
+        // So that a full name can be written with its slashes.
+        let router = match path.strip_prefix("/v1/destinations/{name}") {
+            Some(rest) => {
+                let full = format!("/v1/destinations/{{domain}}/MQueues/{{name}}{rest}");
+                router.route(&full, on(filter, serve.clone()))
+            }
+            None => router,
+        };
+        router.route(path, on(filter, serve))
+    }
+
+    async fn serve(
+        &self,
+        api: Arc<Api>,
+        path: RawPathParams,
+        request: Request,
+    ) -> Result<Response, Refusal> {
+        let (head, body) = request.into_parts();
+        let Query(query) = Query::<Vec<(String, String)>>::try_from_uri(&head.uri)
+            .map_err(|error| Error::Invalid(error.body_text()))?;
+        self.check_parameters(&query)?;
+        let (body, _reserved) = self.read_body(&api, body).await?;
+        let path = path
+            .iter()
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect();
+        let origin = head.extensions.get::<Peer>().map(|peer| peer.address);
+        let call = Call {
+            api: api.clone(),
+            head,
+            path,
+            query,
+            body,
+            user: None,
+        };
+        let is_action = self.access == Access::Administrator && self.method != Method::GET;
+        let action = (is_action && call.hops() == 0).then(|| describe(&call, origin));
+        // A caller that hangs up must not leave an action half done.
+        let answer = match is_action {
+            true => tokio::spawn((self.handler)(call))
+                .await
+                .unwrap_or(Err(Error::Stopping.into())),
+            false => (self.handler)(call).await,
+        };
+        let response = answer.into_response();
+        if let Some(action) = action {
+            tracing::info!("{action}: {}", response.status());
+        }
+        Ok(response)
+    }
+
+    /// A misspelled `dryRun` must not delete anything.
+    fn check_parameters(&self, query: &[(String, String)]) -> Result<(), Error> {
+        let known: Vec<_> = self
+            .parameters
+            .iter()
+            .map(|parameter| parameter.0)
+            .collect();
+        match query
+            .iter()
+            .find(|(name, _)| !known.contains(&name.as_str()))
+        {
+            Some((name, _)) if self.path.starts_with("/v1/") => {
+                Err(Error::Invalid(match known.as_slice() {
+                    [] => format!("this route takes no parameters; remove `{name}`"),
+                    _ => format!(
+                        "this route has no parameter `{name}`; it takes {}",
+                        known.join(", ")
+                    ),
+                }))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn read_body<'a>(
+        &self,
+        api: &'a Api,
+        body: Body,
+    ) -> Result<(Bytes, Vec<SemaphorePermit<'a>>), Refusal> {
+        let limit_bytes = match self.takes {
+            Some("Message") => api.broker.settings().max_message_size_bytes as usize,
+            _ => MAX_JSON_BYTES,
+        };
+        let (mut chunks, mut bytes, mut reserved) =
+            (body.into_data_stream(), BytesMut::new(), Vec::new());
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|error| {
+                Error::Invalid(format!("the request's body broke off: {error}"))
+            })?;
+            if bytes.len() + chunk.len() > limit_bytes {
+                let message = format!(
+                    "the body is larger than {limit_bytes} bytes; send less, or raise `maxMessageSize`"
+                );
+                return Err(Refusal::new(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    "too-large",
+                    message,
+                ));
+            }
+            let permit = api
+                .body_budget
+                .try_acquire_many(chunk.len() as u32)
+                .map_err(|_| {
+                    Error::Unavailable(
+                        "too many large requests are under way; try again shortly".into(),
+                    )
+                })?;
+            match reserved.first_mut() {
+                Some(earlier) => SemaphorePermit::merge(earlier, permit),
+                None => reserved.push(permit),
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((bytes.freeze(), reserved))
+    }
+}
+
+/// Who did what, for the log. Bodies are left out, since they may hold passwords.
+fn describe(call: &Call, origin: Option<SocketAddr>) -> String {
+    let target = call.head.uri.to_string();
+    format!(
+        "{} at {} asked {} {}",
+        call.user.as_deref().unwrap_or("anonymous"),
+        origin.map_or("an unknown address".into(), |origin| origin.to_string()),
+        call.head.method,
+        percent_encoding::percent_decode_str(&target).decode_utf8_lossy(),
+    )
+}

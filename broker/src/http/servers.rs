@@ -1,0 +1,216 @@
+//! The health and status of brokers, and stopping or forgetting a server.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use waypost_engine::{DEAD_QUEUE, Engine, LinkReport, TransactionState, UnreachableReport};
+
+use super::call::{self, Answer, Call, count};
+use super::route::Access::{Administrator, Anyone};
+use super::route::Route;
+use super::survey::{self, Row};
+use crate::Error;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(
+            "GET /healthz",
+            Anyone,
+            health,
+            "Answers while the process lives, whatever its dependencies do",
+        )
+        .gives("Health"),
+        Route::new(
+            "GET /readyz",
+            Anyone,
+            readiness,
+            "200 if clients should be sent here; else 503, with the reasons",
+        )
+        .gives("Readiness"),
+        Route::new(
+            "GET /v1/status",
+            Administrator,
+            status,
+            "The domain's brokers, with their totals and problems",
+        )
+        .query(&[("cached", "boolean", "As for the list of destinations")])
+        .gives("Status"),
+        Route::new(
+            "POST /v1/servers/{server}/shutdown",
+            Administrator,
+            shut_down,
+            "Make every broker of a server begin to stop cleanly",
+        )
+        .gives("Stopping"),
+        Route::new(
+            "DELETE /v1/servers/{server}",
+            Administrator,
+            forget,
+            "Free the names of a server that is gone for good",
+        )
+        .gives("Count"),
+    ]
+}
+
+async fn health(call: Call) -> Answer {
+    call::json(json!({ "alive": true, "broker": call.broker().config().broker.to_string() }))
+}
+
+async fn readiness(call: Call) -> Answer {
+    let (reasons, warnings) = (
+        call.broker().unready_reasons().await,
+        call.broker().warnings(),
+    );
+    let ready = reasons.is_empty();
+    let status = if ready {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    Ok((
+        status,
+        Json(json!({ "ready": ready, "reasons": reasons, "warnings": warnings })),
+    )
+        .into_response())
+}
+
+#[derive(Serialize, Deserialize)]
+struct Status {
+    domain: String,
+    /// The server that answered.
+    server: String,
+    brokers: Vec<BrokerStatus>,
+}
+
+/// Totals are over the destinations that the broker runs, and zero for one that is down.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct BrokerStatus {
+    server: String,
+    id: String,
+    up: bool,
+    ready: bool,
+    amqp: String,
+    http: String,
+    store: String,
+    version: String,
+    started: Option<u64>,
+    problems: Vec<String>,
+    clients: u64,
+    destinations: u64,
+    depth: u64,
+    dead_depth: u64,
+    enqueued: u64,
+    acknowledged: u64,
+    expired: u64,
+    in_doubt: u64,
+    memory_bytes: u64,
+    free_bytes: Option<u64>,
+    links: Vec<LinkReport>,
+    waiting_for: Vec<UnreachableReport>,
+}
+
+async fn status(call: Call) -> Answer {
+    let (ours, others) = tokio::join!(status_here(&call), call.ask_others::<Status>());
+    let mut brokers = vec![ours?];
+    for reply in others {
+        match reply.outcome {
+            Ok(status) => brokers.extend(status.brokers),
+            Err(reason) => {
+                let (id, amqp, http) = reply
+                    .broker
+                    .map(|peer| (peer.id, peer.amqp, peer.http))
+                    .unwrap_or_default();
+                let problems = vec![format!(
+                    "{reason}; its destinations wait until it is started"
+                )];
+                brokers.push(BrokerStatus {
+                    server: reply.server,
+                    id,
+                    amqp,
+                    http,
+                    problems,
+                    ..Default::default()
+                });
+            }
+        }
+    }
+    brokers.sort_by(|one, other| (&one.server, &one.amqp).cmp(&(&other.server, &other.amqp)));
+    let config = call.broker().config();
+    call::json(Status {
+        domain: config.domain.clone(),
+        server: config.server.clone(),
+        brokers,
+    })
+}
+
+async fn status_here(call: &Call) -> Result<BrokerStatus, Error> {
+    let (broker, config) = (call.broker(), call.broker().config());
+    let (status, transactions) = broker
+        .engine()
+        .call(|engine| (Engine::status(engine), engine.transactions()))
+        .await?;
+    let (rows, reasons) = (survey::rows(call).await?, broker.unready_reasons().await);
+    let named = || rows.iter().filter(|row| !row.system);
+    let total = |figure: fn(&Row) -> Option<u64>| named().filter_map(figure).sum();
+    Ok(BrokerStatus {
+        server: config.server.clone(),
+        id: config.broker.to_string(),
+        up: true,
+        ready: reasons.is_empty(),
+        amqp: config.endpoint.clone(),
+        http: broker.http_url().into(),
+        store: broker.store().description(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        started: Some(call.api.started),
+        problems: [reasons, broker.warnings()].concat(),
+        clients: status.clients,
+        destinations: named().count() as u64,
+        depth: total(|row| row.depth),
+        dead_depth: rows
+            .iter()
+            .filter(|row| row.name == DEAD_QUEUE)
+            .filter_map(|row| row.depth)
+            .sum(),
+        enqueued: total(|row| row.enqueued),
+        acknowledged: total(|row| row.acknowledged),
+        expired: total(|row| row.expired),
+        in_doubt: transactions
+            .iter()
+            .filter(|one| one.state == TransactionState::InDoubt)
+            .count() as u64,
+        memory_bytes: status.memory_bytes,
+        free_bytes: broker.store().free_bytes(),
+        links: status.links,
+        waiting_for: status.unreachable,
+    })
+}
+
+async fn shut_down(call: Call) -> Answer {
+    let mut brokers = call.brokers_of(call.part("server")).await?;
+    brokers.retain(|peer| call.hops() == 0 || call.is_this_broker(peer));
+    for peer in brokers.iter().filter(|peer| !call.is_this_broker(peer)) {
+        let answer = call.repeat_at(&peer.http).await?;
+        if !answer.status.is_success() {
+            return Err(Error::Refused(answer.message()).into());
+        }
+    }
+    if brokers.iter().any(|peer| call.is_this_broker(peer)) {
+        call.broker().shut_down();
+    }
+    let (urls, ids): (Vec<_>, Vec<_>) =
+        brokers.into_iter().map(|peer| (peer.http, peer.id)).unzip();
+    call::json(json!({ "brokers": urls, "ids": ids }))
+}
+
+async fn forget(call: Call) -> Answer {
+    let broker = call.broker();
+    count(
+        broker
+            .naming()
+            .forget_server(&broker.config().domain, call.part("server"))
+            .await?,
+    )
+}

@@ -1,0 +1,263 @@
+//! What clients have at the brokers: connections, subscriptions and transactions.
+
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use waypost_engine::{
+    Address, ClientReport, Command, DestinationReport, Engine, SubscriptionName, TransactionReport,
+    TransactionState,
+};
+use waypost_settings::DestinationKind;
+
+use super::call::{Answer, Call, count};
+use super::route::Access::Administrator;
+use super::route::{PAGING, Route};
+use super::survey::exact_reports;
+use crate::{Broker, Error};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(
+            "GET /v1/clients",
+            Administrator,
+            clients,
+            "List the connections to every broker",
+        )
+        .query(&[(
+            "internal",
+            "boolean",
+            "Also the brokers' own, such as those of forwards",
+        )])
+        .query(PAGING)
+        .gives("[Client]"),
+        Route::new(
+            "DELETE /v1/clients/{id}",
+            Administrator,
+            disconnect,
+            "Close the connection with this id or client id",
+        )
+        .gives("Count"),
+        Route::new(
+            "GET /v1/subscriptions",
+            Administrator,
+            subscriptions,
+            "List the subscriptions of every topic",
+        )
+        .query(PAGING)
+        .gives("[Subscription]"),
+        Route::new(
+            "DELETE /v1/destinations/{name}/subscriptions/{subscription}",
+            Administrator,
+            |call| call.at_owner(unsubscribe),
+            "Remove a durable subscription with its messages",
+        )
+        .query(&[
+            ("clientId", "string", "Whose it is, unless it is global"),
+            ("force", "boolean", "Even while it has consumers"),
+        ])
+        .gives("Count"),
+        Route::new(
+            "GET /v1/transactions",
+            Administrator,
+            transactions,
+            "List transactions that wait for another broker",
+        )
+        .query(PAGING)
+        .gives("[Transaction]"),
+        Route::new(
+            "POST /v1/transactions/{id}/resolve",
+            Administrator,
+            resolve,
+            "Decide a transaction wherever it is in doubt",
+        )
+        .query(&[("outcome", "string", "commit or rollback")])
+        .gives("Count"),
+    ]
+}
+
+#[derive(Serialize, Deserialize)]
+struct Client {
+    id: String,
+    server: String,
+    #[serde(flatten)]
+    report: ClientReport,
+}
+
+async fn clients_here(broker: &Broker) -> Result<Vec<Client>, Error> {
+    let config = broker.config();
+    let client = |report: ClientReport| Client {
+        id: format!("{}-{}", config.broker, report.connection.0),
+        server: config.server.clone(),
+        report,
+    };
+    Ok(broker
+        .engine()
+        .call(Engine::clients)
+        .await?
+        .into_iter()
+        .map(client)
+        .collect())
+}
+
+async fn clients(call: Call) -> Answer {
+    let (mut ours, with_internal) = (clients_here(call.broker()).await?, call.flag("internal")?);
+    ours.retain(|client| with_internal || !client.report.internal);
+    call.gather(ours, |one, other| {
+        (one.report.connected, &one.id).cmp(&(other.report.connected, &other.id))
+    })
+    .await
+}
+
+async fn disconnect(call: Call) -> Answer {
+    let (id, mut closed) = (call.part("id"), 0);
+    for client in clients_here(call.broker()).await? {
+        if client.id == id || client.report.client_id.as_deref() == Some(id) {
+            call.broker()
+                .engine()
+                .command(Command::Disconnect(client.report.connection))
+                .await?;
+            closed += 1;
+        }
+    }
+    everywhere(
+        &call,
+        closed,
+        format!("no client `{id}` is connected; `jmadmin clients` lists them"),
+    )
+    .await
+}
+
+/// Repeats an action at the other brokers, and fails if it touched nothing anywhere.
+async fn everywhere(call: &Call, mut touched: u64, if_none: String) -> Answer {
+    let mut unreachable = String::new();
+    for reply in call.ask_others::<Value>().await {
+        match reply.outcome {
+            Ok(answer) => touched += answer["count"].as_u64().unwrap_or(0),
+            Err(reason) => unreachable += &format!(" ({reason})"),
+        }
+    }
+    match touched == 0 && call.hops() == 0 {
+        true => Err(Error::NotFound(if_none + &unreachable).into()),
+        false => count(touched),
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Subscription {
+    topic: String,
+    address: String,
+    server: String,
+    name: Option<String>,
+    client_id: Option<String>,
+    durable: bool,
+    shared: bool,
+    selector: Option<String>,
+    depth: u64,
+    bytes: u64,
+    unacked: u64,
+    consumers: usize,
+    oldest: Option<u64>,
+    unused_since: Option<u64>,
+}
+
+/// None for a queue.
+pub(super) fn subscriptions_of(report: &DestinationReport, broker: &Broker) -> Vec<Subscription> {
+    let subscriptions = report
+        .subscriptions
+        .iter()
+        .filter(|_| report.kind == DestinationKind::Topic);
+    let rows = subscriptions.map(|one| Subscription {
+        topic: report.address.bare(),
+        address: report.address.to_string(),
+        server: broker.config().server.clone(),
+        name: one.name.as_ref().map(|name| name.name.clone()),
+        client_id: one.name.as_ref().and_then(|name| name.client_id.clone()),
+        durable: one.durable,
+        shared: one.shared,
+        selector: one.selector.clone(),
+        depth: one.depth,
+        bytes: one.bytes,
+        unacked: one.unacked,
+        consumers: one.consumers.len(),
+        oldest: one.oldest,
+        unused_since: one.unused_since,
+    });
+    rows.collect()
+}
+
+async fn subscriptions(call: Call) -> Answer {
+    let (mut pages, mut ours) = (exact_reports(call.broker()), Vec::new());
+    while let Some(page) = pages.try_next().await? {
+        ours.extend(
+            page.iter()
+                .flat_map(|report| subscriptions_of(report, call.broker())),
+        );
+    }
+    call.gather(ours, |one, other| {
+        (&one.address, &one.name, &one.client_id).cmp(&(
+            &other.address,
+            &other.name,
+            &other.client_id,
+        ))
+    })
+    .await
+}
+
+async fn unsubscribe(call: Call, topic: Address) -> Answer {
+    let subscription = SubscriptionName {
+        client_id: call.text("clientId").map(Into::into),
+        name: call.part("subscription").into(),
+    };
+    let command = Command::Unsubscribe {
+        topic,
+        subscription,
+        force: call.flag("force")?,
+    };
+    count(call.broker().engine().command(command).await?)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Transaction {
+    server: String,
+    #[serde(flatten)]
+    report: TransactionReport,
+}
+
+async fn transactions(call: Call) -> Answer {
+    let (server, reports) = (
+        &call.broker().config().server,
+        call.broker().engine().call(Engine::transactions).await?,
+    );
+    let ours = reports.into_iter().map(|report| Transaction {
+        server: server.clone(),
+        report,
+    });
+    call.gather(ours.collect(), |one, other| {
+        one.report.since.cmp(&other.report.since)
+    })
+    .await
+}
+
+async fn resolve(call: Call) -> Answer {
+    let (id, engine) = (call.part("id"), call.broker().engine());
+    let outcome = call.choice("outcome", &["commit", "rollback"])?;
+    let outcome = outcome.ok_or_else(|| {
+        Error::Invalid("say which: `outcome=commit` or `outcome=rollback`".into())
+    })?;
+    let reports = engine.call(Engine::transactions).await?;
+    let is_here = reports
+        .iter()
+        .any(|report| report.id == id && report.state == TransactionState::InDoubt);
+    if is_here {
+        engine
+            .command(Command::Resolve {
+                transaction: id.into(),
+                commit: outcome == "commit",
+            })
+            .await?;
+    }
+    let if_none =
+        format!("no transaction `{id}` is in doubt; `jmadmin transactions` lists those that are");
+    everywhere(&call, is_here.into(), if_none).await
+}

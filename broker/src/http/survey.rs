@@ -1,0 +1,225 @@
+//! The figures of every destination that this broker runs.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use waypost_engine::{Address, Command, DestinationReport};
+use waypost_settings::DestinationKind;
+
+use super::call::Call;
+use super::why;
+use crate::{Broker, Error};
+
+/// The engine serves its clients between pages.
+const PAGE_DESTINATIONS: usize = 500;
+/// Up to this many destinations, a survey is too cheap to keep.
+const MAX_UNCACHED: usize = 2000;
+/// A kept survey serves for this many times as long as it took, which bounds what consoles cost.
+const CACHE_FACTOR: u32 = 20;
+
+/// A destination in a list. Figures are null while its home is down.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Row {
+    pub name: String,
+    pub address: String,
+    pub kind: DestinationKind,
+    pub server: String,
+    /// It is a server's own, or temporary.
+    pub system: bool,
+    pub up: bool,
+    pub active: bool,
+    pub depth: Option<u64>,
+    pub bytes: Option<u64>,
+    pub unacked: Option<u64>,
+    pub delayed: Option<u64>,
+    pub consumers: Option<u64>,
+    pub enqueued: Option<u64>,
+    pub acknowledged: Option<u64>,
+    pub expired: Option<u64>,
+    pub dead: Option<u64>,
+    pub duplicates: Option<u64>,
+    pub oldest: Option<u64>,
+    /// The first reason for which it is stuck.
+    pub attention: Option<String>,
+}
+
+impl Row {
+    pub fn down(address: &Address, kind: DestinationKind, server: &str) -> Self {
+        Self {
+            name: address.bare(),
+            address: address.to_string(),
+            kind,
+            server: server.to_owned(),
+            system: !matches!(address, Address::Named { .. }),
+            up: false,
+            active: false,
+            depth: None,
+            bytes: None,
+            unacked: None,
+            delayed: None,
+            consumers: None,
+            enqueued: None,
+            acknowledged: None,
+            expired: None,
+            dead: None,
+            duplicates: None,
+            oldest: None,
+            attention: None,
+        }
+    }
+
+    pub fn of(report: &DestinationReport, broker: &Broker, now: u64) -> Self {
+        let stuck = why::explain(report, &[], now)
+            .into_iter()
+            .find(|finding| finding.stuck);
+        Self {
+            up: true,
+            active: report.active,
+            depth: Some(report.depth),
+            bytes: Some(report.bytes),
+            unacked: Some(report.unacked),
+            delayed: Some(report.delayed),
+            consumers: Some(report.consumers),
+            enqueued: Some(report.counters.enqueued),
+            acknowledged: Some(report.counters.acknowledged),
+            expired: Some(report.counters.expired),
+            dead: Some(report.counters.dead),
+            duplicates: Some(report.counters.duplicates),
+            oldest: report
+                .subscriptions
+                .iter()
+                .filter_map(|subscription| subscription.oldest)
+                .min(),
+            attention: stuck.map(|finding| finding.text),
+            ..Self::down(&report.address, report.kind, &broker.config().server)
+        }
+    }
+}
+
+/// The report of every destination that this broker runs, a page at a time.
+pub(super) fn reports(
+    broker: &Broker,
+) -> impl Stream<Item = Result<Vec<DestinationReport>, Error>> + Unpin + Send {
+    Box::pin(stream::try_unfold(
+        None,
+        move |after: Option<Address>| async move {
+            let page = broker
+                .engine()
+                .call(move |engine| engine.destinations(after.as_ref(), PAGE_DESTINATIONS))
+                .await?;
+            Ok(page
+                .last()
+                .map(|last| Some(last.address.clone()))
+                .map(|after| (page, after)))
+        },
+    ))
+}
+
+/// As [`reports`], but waits for those that have not been read from the store since the start.
+pub(crate) fn exact_reports(
+    broker: &Broker,
+) -> impl Stream<Item = Result<Vec<DestinationReport>, Error>> + Unpin + Send {
+    Box::pin(
+        reports(broker)
+            .map_ok(move |page| async move {
+                let exact = stream::iter(page).map(move |report| async move {
+                    match report.known {
+                        true => Some(report),
+                        false => exact_report(broker, &report.address).await.ok(),
+                    }
+                });
+                Ok(exact
+                    .buffered(64)
+                    .collect::<Vec<_>>()
+                    .await
+                    .into_iter()
+                    .flatten()
+                    .collect())
+            })
+            .try_buffered(1),
+    )
+}
+
+/// Leaves a destination out of memory if its figures are known anyway.
+pub(super) async fn exact_report(
+    broker: &Broker,
+    address: &Address,
+) -> Result<DestinationReport, Error> {
+    let report = || {
+        let address = address.clone();
+        broker
+            .engine()
+            .call(move |engine| engine.destination(&address))
+    };
+    if let Some(report) = report()
+        .await?
+        .filter(|report| report.known || report.fault.is_some())
+    {
+        return Ok(report);
+    }
+    // If it cannot be loaded, its report says why.
+    let _ = broker
+        .engine()
+        .command(Command::Load(address.clone()))
+        .await;
+    report().await?.ok_or_else(|| {
+        Error::NotFound(format!(
+            "`{address}` has just been deleted or moved; try again"
+        ))
+    })
+}
+
+#[derive(Default)]
+pub(super) struct Cache(Mutex<Option<Kept>>);
+
+struct Kept {
+    rows: Arc<Vec<Row>>,
+    /// `None` while a new survey is being made.
+    fresh_until: Option<Instant>,
+}
+
+/// With `cached` in the query, a big server answers at once with its last survey.
+pub(super) async fn rows(call: &Call) -> Result<Arc<Vec<Row>>, Error> {
+    let api = call.api.clone();
+    if !call.flag("cached")? {
+        return survey(&api.broker).await;
+    }
+    let renew = async move {
+        let started = Instant::now();
+        let rows = survey(&api.broker).await;
+        let kept = rows.clone().ok().filter(|rows| rows.len() > MAX_UNCACHED);
+        let fresh_until = Some(started + started.elapsed() * CACHE_FACTOR);
+        *api.survey.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            kept.map(|rows| Kept { rows, fresh_until });
+        rows
+    };
+    if let Some(kept) = &mut *call
+        .api
+        .survey
+        .0
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+    {
+        if kept
+            .fresh_until
+            .take_if(|until| *until < Instant::now())
+            .is_some()
+        {
+            call.broker().spawn(async { drop(renew.await) });
+        }
+        return Ok(kept.rows.clone());
+    }
+    renew.await
+}
+
+async fn survey(broker: &Broker) -> Result<Arc<Vec<Row>>, Error> {
+    let (mut pages, mut rows) = (exact_reports(broker), Vec::new());
+    while let Some(page) = pages.try_next().await? {
+        let now = broker.engine().now().wall;
+        rows.extend(page.iter().map(|report| Row::of(report, broker, now)));
+    }
+    Ok(Arc::new(rows))
+}

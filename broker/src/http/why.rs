@@ -1,0 +1,305 @@
+//! Says in sentences why a destination's messages do not move.
+
+use serde::{Deserialize, Serialize};
+use waypost_engine::{
+    Address, ConsumerReport, DEAD_QUEUE, DestinationReport, SubscriptionReport, TransactionReport,
+    TransactionState,
+};
+use waypost_settings::DestinationKind;
+
+/// Holding a message, or leaving one waiting, for less than this is ordinary work.
+const PATIENCE_MILLIS: u64 = 30_000;
+/// Of a subscription's consumers, how many are described.
+const MAX_CONSUMERS: usize = 5;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Finding {
+    /// A word for scripts.
+    pub cause: String,
+    pub text: String,
+    /// Whether it needs somebody's attention.
+    pub stuck: bool,
+}
+
+impl Finding {
+    pub fn new(cause: &str, stuck: bool, text: impl Into<String>) -> Self {
+        Self {
+            cause: cause.into(),
+            text: text.into(),
+            stuck,
+        }
+    }
+}
+
+/// The findings, those that need attention first. An empty destination may have none.
+pub(super) fn explain(
+    report: &DestinationReport,
+    transactions: &[TransactionReport],
+    now: u64,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Some(fault) = &report.fault {
+        findings.push(Finding::new(
+            "fault",
+            true,
+            format!("Its store has a fault: {fault}."),
+        ));
+    }
+    if let Some(limit) = &report.blocked_by {
+        let text = match report.blocked_producers {
+            0 => format!("Producers cannot send: {limit}."),
+            blocked => format!("{} blocked: {limit}.", are(blocked, "producer")),
+        };
+        findings.push(Finding::new("blocked", true, text));
+    }
+    if report.in_doubt > 0 {
+        findings.push(in_doubt(report, transactions, now));
+    }
+    for subscription in &report.subscriptions {
+        findings.extend(explain_subscription(report, subscription, now));
+    }
+    if report.delayed > 0 {
+        let text = format!(
+            "{} not due yet, having been sent with a delivery delay.",
+            are(report.delayed, "message")
+        );
+        findings.push(Finding::new("delayed", false, text));
+    }
+    if report.staged > 0 {
+        let text = format!(
+            "{} in transactions that have not committed.",
+            are(report.staged, "sent message")
+        );
+        findings.push(Finding::new("uncommitted", false, text));
+    }
+    findings.sort_by_key(|finding| !finding.stuck);
+    findings
+}
+
+/// What to say when [`explain`] has nothing.
+pub(super) fn all_is_well(report: &DestinationReport) -> Finding {
+    let consumers = are(report.consumers, "consumer");
+    match report.depth {
+        0 if report.kind == DestinationKind::Topic && report.subscriptions.is_empty() => {
+            Finding::new(
+                "no-subscription",
+                false,
+                "It has no subscribers, so what is published to it is not kept.",
+            )
+        }
+        0 if report.consumers == 0 => {
+            Finding::new("empty", false, "It is empty, and has no consumer.")
+        }
+        0 => Finding::new(
+            "empty",
+            false,
+            format!("It is empty; {consumers} waiting for messages."),
+        ),
+        _ => Finding::new(
+            "moving",
+            false,
+            format!("Nothing is stuck: {consumers} taking its messages."),
+        ),
+    }
+}
+
+fn in_doubt(report: &DestinationReport, transactions: &[TransactionReport], now: u64) -> Finding {
+    let address = report.address.to_string();
+    let ours = transactions.iter().filter(|one| {
+        one.state == TransactionState::InDoubt && one.destinations.contains(&address)
+    });
+    let detail =
+        ours.min_by_key(|one| one.since)
+            .map_or("Start the server that decides".into(), |oldest| {
+                let (id, coordinator) = (&oldest.id, &oldest.coordinator);
+                format!(
+                    "{id} has waited {} for {coordinator} to decide. Start that server",
+                    span(now, oldest.since)
+                )
+            });
+    let text = format!(
+        "{} in doubt, which locks messages here. {detail}; if its store is lost, use `jmadmin transactions resolve`.",
+        are(report.in_doubt, "transaction"),
+    );
+    Finding::new("in-doubt", true, text)
+}
+
+fn explain_subscription(
+    report: &DestinationReport,
+    subscription: &SubscriptionReport,
+    now: u64,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if subscription.depth == 0
+        && subscription.dying == 0
+        && !(subscription.durable && subscription.name.is_some())
+    {
+        return findings;
+    }
+    let of = subscription.name.as_ref().map_or(String::new(), |name| {
+        format!(" of the subscription `{name}`")
+    });
+    if subscription.consumers.is_empty() {
+        findings.extend(without_consumer(report, subscription, now));
+    }
+    // One consumer's selector is no cause while another is able to take the messages.
+    let is_refused_by_all = subscription
+        .consumers
+        .iter()
+        .all(|consumer| consumer.matches_nothing);
+    for consumer in subscription.consumers.iter().take(MAX_CONSUMERS) {
+        let who = format!("The consumer {}{of}", consumer.client);
+        findings.extend(explain_consumer(
+            &who,
+            consumer,
+            subscription,
+            is_refused_by_all,
+            now,
+        ));
+    }
+    if subscription.awaiting_redelivery > 0 {
+        let next = subscription.next_redelivery.map_or(String::new(), |due| {
+            format!("; the next is due in {}", span(due, now))
+        });
+        let text = format!(
+            "After a consumer{of} failed, {} waiting out a redelivery delay (`redeliveryDelay`){next}.",
+            are(subscription.awaiting_redelivery, "message"),
+        );
+        let is_long = subscription
+            .next_redelivery
+            .is_some_and(|due| due > now + PATIENCE_MILLIS);
+        findings.push(Finding::new("redelivery-delay", is_long, text));
+    }
+    if subscription.dying > 0 {
+        let text = format!(
+            "The dead queue has yet to take {}{of}; if that lasts, ask `jmadmin why` about it.",
+            counted(subscription.dying, "dead message"),
+        );
+        findings.push(Finding::new("dying", false, text));
+    }
+    findings
+}
+
+fn without_consumer(
+    report: &DestinationReport,
+    subscription: &SubscriptionReport,
+    now: u64,
+) -> Option<Finding> {
+    let since =
+        |time: Option<u64>| time.map_or(String::new(), |time| format!(" for {}", span(now, time)));
+    let (depth, unused) = (subscription.depth, since(subscription.unused_since));
+    Some(match (&subscription.name, &report.address) {
+        (Some(name), _) if depth == 0 => {
+            let text = format!(
+                "The durable subscription `{name}` has had no consumer{unused}, and will keep what is published."
+            );
+            Finding::new("unused-subscription", false, text)
+        }
+        (Some(name), _) => {
+            let text = format!(
+                "The durable subscription `{name}` has had no consumer{unused}, and pins {} ({} bytes) on disk. \
+                 Start its consumer, or remove it with `jmadmin subscriptions unsubscribe`.",
+                counted(depth, "message"),
+                subscription.bytes,
+            );
+            Finding::new("unused-subscription", true, text)
+        }
+        (None, _) if subscription.ready == 0 => return None,
+        (None, Address::System { name, server, .. }) if name == DEAD_QUEUE => {
+            let text = format!(
+                "{} waiting at {server}; see `jmadmin dead list`.",
+                are(depth, "dead message")
+            );
+            Finding::new("dead-messages", true, text)
+        }
+        (None, _) => {
+            let oldest = subscription.oldest.map_or(String::new(), |time| {
+                format!(", the oldest for {}", span(now, time))
+            });
+            let text = format!(
+                "It has no consumer, so {} waiting{oldest}. Start one.",
+                are(subscription.ready, "message")
+            );
+            Finding::new("no-consumer", true, text)
+        }
+    })
+}
+
+fn explain_consumer(
+    who: &str,
+    consumer: &ConsumerReport,
+    subscription: &SubscriptionReport,
+    is_refused_by_all: bool,
+    now: u64,
+) -> Vec<Finding> {
+    let is_long = |since: Option<u64>| since.is_some_and(|since| now > since + PATIENCE_MILLIS);
+    let mut findings = Vec::new();
+    if consumer.unreachable {
+        let text = format!(
+            "{who} is behind a broker that cannot be reached; its messages are kept for it for now."
+        );
+        findings.push(Finding::new("consumer-unreachable", true, text));
+    }
+    if consumer.unacked > 0 {
+        let since = consumer.holding_since.map_or(String::new(), |since| {
+            format!(", the oldest for {}", span(now, since))
+        });
+        let (cause, pause) = match consumer.at_unacked_limit {
+            true => (
+                "unacked-limit",
+                " Delivery to it pauses at `maxUnacked` or `maxUnackedBytes`.",
+            ),
+            false => ("unacknowledged", ""),
+        };
+        let text = format!(
+            "{who} holds {}{since}.{pause} If it hangs, `jmadmin clients disconnect` gives them to others.",
+            counted(consumer.unacked, "unacknowledged message"),
+        );
+        findings.push(Finding::new(cause, is_long(consumer.holding_since), text));
+    }
+    if subscription.ready == 0 {
+        return findings;
+    }
+    let waiting = counted(subscription.ready, "waiting message");
+    if let Some(selector) = consumer
+        .selector
+        .as_ref()
+        .filter(|_| consumer.matches_nothing)
+    {
+        let text = format!(
+            "{who} has the selector `{selector}`, which matches nothing among the {waiting}."
+        );
+        findings.push(Finding::new("selector", is_refused_by_all, text));
+    } else if consumer.credit == 0 && !consumer.at_unacked_limit {
+        let text = format!(
+            "{who} gives no credit: it is busy or stopped, and asks for none of the {waiting}."
+        );
+        findings.push(Finding::new(
+            "no-credit",
+            consumer.unacked == 0 && is_long(subscription.oldest),
+            text,
+        ));
+    }
+    findings
+}
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn are(count: u64, noun: &str) -> String {
+    format!(
+        "{} {}",
+        counted(count, noun),
+        if count == 1 { "is" } else { "are" }
+    )
+}
+
+fn span(later: u64, earlier: u64) -> String {
+    match later.saturating_sub(earlier) / 1000 {
+        seconds @ ..120 => counted(seconds, "second"),
+        seconds @ ..7200 => counted(seconds / 60, "minute"),
+        seconds @ ..172_800 => counted(seconds / 3600, "hour"),
+        seconds => counted(seconds / 86_400, "day"),
+    }
+}
