@@ -7,11 +7,13 @@ use bytes::Bytes;
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use waypost_client::{Connection, ConnectionFactory};
 use waypost_engine::{Address, Caller, Config, Engine, Input, Trust};
 use waypost_naming_service::NamingClient;
 use waypost_settings::Settings;
 use waypost_store::Store;
 
+use crate::dead_letters::Carriers;
 use crate::driver::Transport;
 use crate::{Directory, EngineHandle, Error};
 
@@ -27,6 +29,7 @@ struct Parts {
     stop: CancellationToken,
     services: TaskTracker,
     connections: TaskTracker,
+    carriers: Carriers,
     faults: Mutex<BTreeMap<&'static str, String>>,
 }
 
@@ -42,6 +45,7 @@ impl Broker {
             stop,
             services: TaskTracker::new(),
             connections: TaskTracker::new(),
+            carriers: Carriers::default(),
             faults: Mutex::default(),
         }))
     }
@@ -105,6 +109,23 @@ impl Broker {
                 .await;
         });
         theirs
+    }
+
+    /// A client's connection over [`Self::pipe`].
+    pub async fn connect(
+        &self,
+        purpose: &str,
+        user: Option<&str>,
+    ) -> waypost_client::Result<Connection> {
+        let mut options = waypost_client::Options::default();
+        // Longer than the broker's own, whose refusal names the cause.
+        options.send_timeout += self.config().send_timeout;
+        options.request_timeout += self.config().send_timeout;
+        ConnectionFactory::connect_over(self.pipe(purpose, user), options).await
+    }
+
+    pub(crate) fn carriers(&self) -> &Carriers {
+        &self.0.carriers
     }
 
     /// Begins to stop, as SIGTERM does.

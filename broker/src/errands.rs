@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use waypost_engine::{Effect, Input};
 
-use crate::{Broker, handshake, ownership};
+use crate::{Broker, dead_letters, handshake, ownership};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -82,7 +82,7 @@ pub(crate) fn begin(broker: &Broker, effect: Effect) {
         } => {
             directory.unbind_subscription(&subscription, &topic);
         }
-        Effect::DeadLetters(_) => {}
+        Effect::DeadLetters(origin) => dead_letters::call(broker, origin),
         other => unreachable!("the driver carries out {other:?} itself"),
     }
 }

@@ -1,23 +1,17 @@
 //! Named connection factories.
 //!
-//! Every server stores every factory, so its policy holds while the naming service is down. The
-//! naming service carries changes between servers as versioned records, of which the newest wins.
-//! A deleted factory keeps its record, or a server that was down would bring it back.
+//! Every server stores every factory, so its policy holds while the naming service is down.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use waypost_engine::{FactoryPolicy, Input, MAX_NAME_BYTES, TransactionPolicy};
 use waypost_naming_service::{Condition, Entry, ErrorKind, Kind, Name, Operation};
 
+use crate::replicated::{self, Record, Replicated};
 use crate::{Broker, Error};
 
-const DOCUMENT: &str = "factories";
-/// No destination can have this name.
-const LOCK: &str = "$temp.factories";
-const RECORDS_CONTEXT: &str = "Factories";
 const MAX_FACTORIES: usize = 1000;
 const KEYS: &str = "clientId, template, implicitCreation, ignoreDuplicates, acknowledge, transactions, \
                     failover, prefetch and listenerThreads";
@@ -114,71 +108,52 @@ impl FactorySettings {
     }
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Record {
-    version: u64,
-    /// `None` once deleted.
-    settings: Option<FactorySettings>,
-}
+impl Replicated for FactorySettings {
+    const DOCUMENT: &str = "factories";
+    const CONTEXT: &str = "Factories";
+    const IS_PRIVATE: bool = false;
 
-type Records = BTreeMap<String, Record>;
+    async fn enforce(broker: &Broker, factories: BTreeMap<String, Self>) {
+        let policies = factories
+            .into_iter()
+            .map(|(name, settings)| (name, settings.policy()));
+        broker
+            .engine()
+            .send(Input::Factories(policies.collect()))
+            .await;
+    }
 
-/// With the document's version.
-async fn records(broker: &Broker) -> Result<(Records, Option<u64>), Error> {
-    let Some(document) = broker.store().document(DOCUMENT).await? else {
-        return Ok((Records::new(), None));
-    };
-    let records = serde_json::from_value(document.value).map_err(|error| {
-        Error::Refused(format!(
-            "the store's factories cannot be read ({error}); restore a backup"
-        ))
-    })?;
-    Ok((records, Some(document.version)))
+    /// The name that clients look up.
+    fn announcement(
+        domain: &str,
+        name: &str,
+        record: &Record<Self>,
+    ) -> Result<Option<Operation>, Error> {
+        let (name, condition) = (Name::new([domain, name])?, Condition::Older(record.version));
+        Ok(Some(match &record.settings {
+            Some(settings) => {
+                let entry = Entry::factory(json!(settings)).with_version(record.version);
+                Operation::Rebind {
+                    name,
+                    entry,
+                    condition,
+                }
+            }
+            None => Operation::Unbind { name, condition },
+        }))
+    }
 }
 
 pub(crate) async fn stored(broker: &Broker) -> Result<BTreeMap<String, FactorySettings>, Error> {
-    let records = records(broker).await?.0.into_iter();
-    Ok(records
-        .filter_map(|(name, record)| Some((name, record.settings?)))
-        .collect())
+    replicated::stored(broker).await
 }
 
-/// Gives the engine the stored policies, then keeps them current in the background.
 pub(crate) async fn start(broker: &Broker) -> Result<(), Error> {
-    enforce(broker).await?;
-    let (mut watch, watcher) = (
-        broker.naming().watch(records_context(broker)?),
-        broker.clone(),
-    );
-    broker.spawn(async move {
-        loop {
-            watch.next().await;
-            while let Err(error) = synchronise(&watcher).await {
-                tracing::debug!("factories are not up to date yet: {error}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        }
-    });
-    Ok(())
+    replicated::start::<FactorySettings>(broker).await
 }
 
-async fn enforce(broker: &Broker) -> Result<(), Error> {
-    let policies = stored(broker)
-        .await?
-        .into_iter()
-        .map(|(name, settings)| (name, settings.policy()));
-    broker
-        .engine()
-        .send(Input::Factories(policies.collect()))
-        .await;
-    Ok(())
-}
-
-fn records_context(broker: &Broker) -> Result<Name, Error> {
-    Ok(Name::new([
-        broker.config().domain.as_str(),
-        RECORDS_CONTEXT,
-    ])?)
+pub(crate) async fn synchronise(broker: &Broker) -> Result<(), Error> {
+    replicated::synchronise::<FactorySettings>(broker).await
 }
 
 /// Creates, replaces or, with `None`, deletes a factory.
@@ -193,7 +168,13 @@ pub(crate) async fn write(
         &server.queues_context,
         &server.clients_context,
     ];
-    let contexts = ["Servers", "Subscriptions", "Registered", RECORDS_CONTEXT];
+    let contexts = [
+        "Servers",
+        "Subscriptions",
+        "Registered",
+        "Forwards",
+        FactorySettings::CONTEXT,
+    ];
     if reserved.iter().any(|other| *other == name) || contexts.contains(&name) {
         return Err(Error::Taken(format!(
             "the name `{name}` is the domain's own; choose another for the factory"
@@ -220,96 +201,5 @@ pub(crate) async fn write(
             "a domain has at most {MAX_FACTORIES} factories; delete one first"
         )));
     }
-    // By the clock too, so that it also beats a version that only a stopped server has.
-    let previous = records(broker)
-        .await?
-        .0
-        .get(name)
-        .map_or(0, |record| record.version);
-    let record = Record {
-        version: broker.engine().now().wall.max(previous + 1),
-        settings,
-    };
-    merge_into_store(broker, &Records::from([(name.to_owned(), record)])).await?;
-    synchronise(broker).await
-}
-
-/// Answers with the records that are stored then.
-async fn merge_into_store(broker: &Broker, news: &Records) -> Result<Records, Error> {
-    loop {
-        let (before, version) = records(broker).await?;
-        let mut merged = before.clone();
-        let is_newer = |(name, new): &(&String, &Record)| {
-            before
-                .get(*name)
-                .is_none_or(|old| old.version < new.version)
-        };
-        merged.extend(
-            news.iter()
-                .filter(is_newer)
-                .map(|(name, new)| (name.clone(), new.clone())),
-        );
-        if merged == before
-            || broker
-                .store()
-                .swap_document(DOCUMENT, version, Some(json!(merged)))
-                .await?
-        {
-            return Ok(merged);
-        }
-    }
-}
-
-/// Brings the store, the engine and the naming service to the newest version of every factory.
-pub(crate) async fn synchronise(broker: &Broker) -> Result<(), Error> {
-    let _alone = broker.directory().lock(LOCK).await;
-    let context = records_context(broker)?;
-    let bindings = match broker.naming().list(&context).await {
-        Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
-        bindings => bindings?,
-    };
-    let published = bindings.into_iter().filter_map(|binding| {
-        Some((
-            binding.name,
-            serde_json::from_value(binding.entry.settings).ok()?,
-        ))
-    });
-    let published: Records = published.collect();
-    let merged = merge_into_store(broker, &published).await?;
-    enforce(broker).await?;
-    let mut operations = Vec::new();
-    for (name, record) in merged
-        .iter()
-        .filter(|(name, record)| published.get(*name) != Some(record))
-    {
-        let (public, condition) = (
-            Name::new([&broker.config().domain, name])?,
-            Condition::Older(record.version),
-        );
-        operations.push(match &record.settings {
-            Some(settings) => {
-                let entry = Entry::factory(json!(settings)).with_version(record.version);
-                Operation::Rebind {
-                    name: public,
-                    entry,
-                    condition: condition.clone(),
-                }
-            }
-            None => Operation::Unbind {
-                name: public,
-                condition: condition.clone(),
-            },
-        });
-        let entry = Entry::new(Kind::Object)
-            .with_settings(json!(record))
-            .with_version(record.version);
-        operations.push(Operation::Rebind {
-            name: context.child(name)?,
-            entry,
-            condition,
-        });
-    }
-    // An operation fails when another server has published something newer, which the watch brings.
-    broker.naming().apply(operations).await?;
-    Ok(())
+    replicated::write(broker, name, settings).await
 }

@@ -1,7 +1,9 @@
 //! The broker `jmserv`: sockets, the store and the directory round the engine.
 
+mod batch;
 mod broker;
 mod cluster;
+mod dead_letters;
 mod directory;
 mod driver;
 mod errands;
@@ -13,6 +15,7 @@ mod http;
 mod listener;
 mod monitor;
 mod ownership;
+mod replicated;
 mod server;
 mod standalone;
 

@@ -180,7 +180,8 @@ impl Message {
         (head, self.bare.unwrap_or(self.body))
     }
 
-    pub(crate) fn body_bytes(&self) -> usize {
+    /// The size of the encoded body.
+    pub fn body_bytes(&self) -> usize {
         self.body.len()
     }
 

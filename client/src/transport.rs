@@ -108,7 +108,9 @@ pub(crate) async fn log_in(
                     }
                     None if offers("ANONYMOUS") => client.init("ANONYMOUS", Some(b""), None),
                     None => {
-                        return refused("the broker needs a login; give a user and password".into());
+                        return refused(
+                            "the broker needs a login; give a user and password".into(),
+                        );
                     }
                     Some(_) => {
                         let offered = offered.join(", ");
