@@ -15,6 +15,7 @@ use waypost_store::Store;
 
 use crate::dead_letters::Carriers;
 use crate::driver::Transport;
+use crate::security::Security;
 use crate::{Directory, EngineHandle, Error};
 
 const PIPE_BYTES: usize = 256 << 10;
@@ -25,6 +26,7 @@ pub struct Broker(Arc<Parts>);
 
 struct Parts {
     directory: Arc<Directory>,
+    security: Security,
     http_url: String,
     stop: CancellationToken,
     services: TaskTracker,
@@ -36,11 +38,13 @@ struct Parts {
 impl Broker {
     pub(crate) fn new(
         directory: Arc<Directory>,
+        security: Security,
         http_url: String,
         stop: CancellationToken,
     ) -> Self {
         Self(Arc::new(Parts {
             directory,
+            security,
             http_url,
             stop,
             services: TaskTracker::new(),
@@ -80,6 +84,10 @@ impl Broker {
     /// In a cluster, changes soon after any member has written one of the store's documents.
     pub fn documents_revision(&self) -> Option<tokio::sync::watch::Receiver<u64>> {
         Some(self.directory().cluster.as_ref()?.documents_revision())
+    }
+
+    pub(crate) fn security(&self) -> &Security {
+        &self.0.security
     }
 
     /// As advertised.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use waypost_engine::{Effect, Input};
 
-use crate::{Broker, dead_letters, handshake, ownership};
+use crate::{Broker, dead_letters, ownership};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -96,7 +96,7 @@ where
 }
 
 async fn dial(broker: Broker, endpoint: String) {
-    let dialing = Box::pin(handshake::dial(&endpoint));
+    let dialing = Box::pin(broker.security().dial(&endpoint));
     let dialed = tokio::time::timeout(DIAL_TIMEOUT, dialing).await;
     match dialed.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within {DIAL_TIMEOUT:?}"))) {
         Ok(transport) => {

@@ -9,13 +9,14 @@ mod driver;
 mod errands;
 mod error;
 mod factories;
-mod handshake;
+
 mod housekeeping;
 mod http;
 mod listener;
 mod monitor;
 mod ownership;
 mod replicated;
+mod security;
 mod server;
 mod standalone;
 

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use waypost_engine::Input;
 use waypost_wire::{AmqpError, Connection, Fields, Open, Value, condition};
 
-use crate::{Broker, handshake};
+use crate::Broker;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Files kept for the store, the naming service, HTTP and links to other brokers.
@@ -89,7 +89,7 @@ impl Door {
                     .idle_timeout
                     .max(Duration::from_secs(1)),
             ),
-            handshake::accept(socket, origin.to_string()),
+            self.broker.security().accept(socket, origin),
         ));
         let (transport, caller) = match self.broker.stopping().run_until_cancelled(handshake).await
         {

@@ -20,12 +20,12 @@ use waypost_program::cli::Usage;
 use waypost_program::http_server::{self, HttpOptions};
 use waypost_program::lifecycle::Ready;
 use waypost_program::listen::{self, Listen};
-use waypost_program::secret::{DomainSecret, random_bytes};
+use waypost_program::secret::random_bytes;
 use waypost_settings::{Settings, StoreLocation};
 use waypost_store::{Location, MemberId, Store};
 
 use crate::cluster::Seat;
-use crate::handshake::DEFAULT_AMQP_PORT;
+use crate::security::{self, DEFAULT_AMQP_PORT, Security};
 use crate::standalone::Companions;
 use crate::{
     Broker, Directory, EngineHandle, driver, factories, housekeeping, http, listener, monitor,
@@ -97,12 +97,8 @@ impl Server {
         Name::server(&options.settings.domain, &options.name)
             .map_err(|error| Usage(error.message))?;
         listener::raise_file_limit();
-        let secret = options
-            .settings
-            .domain_secret_file
-            .as_ref()
-            .map(DomainSecret::load)
-            .transpose()?;
+        let mut security = Security::new(&options.settings)?;
+        let secret = security.secret.clone();
         let amqp = bind(
             &options,
             &options.settings.listen,
@@ -118,12 +114,19 @@ impl Server {
         )
         .await?;
         let settings = &options.settings;
-        let amqp_url = advertised_url("amqp", &amqp, settings.advertise.as_deref())?;
+        let (amqp_bound, http_bound) = (amqp.local_addr()?, http.local_addr()?);
+        if !listen::is_loopback(amqp_bound.ip()) || !listen::is_loopback(http_bound.ip()) {
+            security.expose(options.insecure)?;
+        }
+        let tls = security.server_tls.as_ref();
+        let amqp_url =
+            listen::advertised_url("amqp", amqp_bound, settings.advertise.as_deref(), tls)?;
         let advertised_host = settings.advertise.as_deref().and_then(host_of);
-        let http_url = advertised_url(
+        let http_url = listen::advertised_url(
             "http",
-            &http,
+            http_bound,
             settings.http_advertise.as_deref().or(advertised_host),
+            tls,
         )?;
 
         let companions = match options.mode {
@@ -136,6 +139,7 @@ impl Server {
         };
         let mut naming_options = NamingOptions::default();
         (naming_options.locator, naming_options.secret) = (Some(locator.clone()), secret);
+        naming_options.tls = Some(security.client_tls.clone());
         let naming = NamingClient::with_options(&options.naming, naming_options)
             .map_err(|error| Usage(error.message))?;
 
@@ -165,7 +169,7 @@ impl Server {
             membership.standing(),
             engine,
         );
-        let broker = Broker::new(directory, http_url.clone(), stop.clone());
+        let broker = Broker::new(directory, security, http_url.clone(), stop.clone());
         let mut server = Self {
             addresses: Ready {
                 amqp: Some(amqp_url),
@@ -207,6 +211,7 @@ impl Server {
         let (config, directory) = (broker.config(), broker.directory());
         broker.set_fault("start", Some("the broker is starting".into()));
         broker.spawn(housekeeping::guard_disk(broker.clone()));
+        let take_in_users = security::begin(broker).await?;
         self.seat = Seat::take(broker).await;
         directory.load().await?;
         if let Some(seat) = &mut self.seat {
@@ -223,6 +228,7 @@ impl Server {
             directory.first_refill().await;
             directory.registration_recorded().await;
         }
+        take_in_users.await?;
         let listed = tokio::spawn(broker.stopping().clone().run_until_cancelled_owned({
             let directory = directory.clone();
             async move { directory.create_listed().await }
@@ -347,20 +353,9 @@ async fn bind(
             default_port
         },
         fall_back: options.mode == Mode::Broker,
-        beyond_loopback: options.insecure,
+        beyond_loopback: options.insecure || options.settings.domain_secret_file.is_some(),
     };
     Ok(listen.tcp().await?)
-}
-
-fn advertised_url(
-    scheme: &str,
-    listener: &TcpListener,
-    advertise: Option<&str>,
-) -> anyhow::Result<String> {
-    Ok(format!(
-        "{scheme}://{}",
-        listen::advertised(listener.local_addr()?, advertise)?
-    ))
 }
 
 pub(crate) fn host_of(address: &str) -> Option<&str> {
@@ -371,6 +366,7 @@ pub(crate) fn host_of(address: &str) -> Option<&str> {
 fn serve_http(broker: &Broker, listener: TcpListener) {
     let mut options = HttpOptions::default();
     options.hosts.push(broker.http_url().into());
+    options.tls.clone_from(&broker.security().server_tls);
     let max_message_bytes =
         usize::try_from(broker.settings().max_message_size_bytes).unwrap_or(usize::MAX);
     options.max_body_bytes = options.max_body_bytes.max(max_message_bytes);

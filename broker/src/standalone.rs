@@ -67,12 +67,13 @@ impl Companions {
             advertise,
             data: options.settings.data.clone(),
             locator: Some(agent.locator()),
+            tls: crate::security::tls_files(&options.settings),
             secret,
             insecure: options.insecure,
             ..ServiceOptions::default()
         };
-        match options.naming.strip_prefix("http://") {
-            Some(address) => service.listen = Some(address.trim_end_matches('/').into()),
+        match options.naming.split_once("://") {
+            Some((_, address)) => service.listen = Some(address.trim_end_matches('/').into()),
             None => service.name.clone_from(&options.naming),
         }
         let naming = NamingService::start(service).await;

@@ -44,7 +44,9 @@ impl NamingContext {
 
     /// Uses [`Options::naming`], and gives the other options to every connection.
     pub async fn with_options(options: Options) -> Result<Self> {
-        let client = NamingClient::new(&options.naming)?;
+        let mut naming = waypost_naming_service::NamingOptions::default();
+        naming.tls = Some(options.tls()?);
+        let client = NamingClient::with_options(&options.naming, naming)?;
         let url = client.ping().await?;
         options.trace(format_args!("the naming service is at {url}"));
         Ok(Self::with_client(client, options))

@@ -1,9 +1,10 @@
 //! A client's settings, from code, a properties file or a named factory.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use waypost_program::tls::ClientTls;
 use waypost_program::units::{parse_duration, parse_size};
 use waypost_program::{properties, text};
 
@@ -104,6 +105,13 @@ pub struct Options {
     pub client_id: Option<String>,
     /// `user` and `password`.
     pub credentials: Option<Credentials>,
+    /// `tls.ca`: a PEM file of the certificate authorities to trust, in place of the system's. With
+    /// it, TLS is required beyond loopback. By default the variable `WAYPOST_TLS_CA`.
+    pub tls_ca: Option<PathBuf>,
+    /// `tls.cert`: a PEM certificate that logs in as its common name when there is no password.
+    pub tls_cert: Option<PathBuf>,
+    /// `tls.key`: that certificate's PEM key, unless it is in the same file.
+    pub tls_key: Option<PathBuf>,
     /// The AMQP host name, by which Waypost knows a named factory. By default the URL's host.
     pub virtual_host: Option<String>,
     /// `failover`: whether a lost connection is made again, at any of the brokers known. True.
@@ -133,6 +141,11 @@ impl Default for Options {
             naming: waypost_naming_service::DEFAULT_NAME.into(),
             client_id: None,
             credentials: None,
+            tls_ca: std::env::var_os("WAYPOST_TLS_CA")
+                .filter(|path| !path.is_empty())
+                .map(Into::into),
+            tls_cert: None,
+            tls_key: None,
             virtual_host: None,
             failover: true,
             acknowledge: true,
@@ -150,7 +163,7 @@ impl Default for Options {
 type Setter = fn(&mut Options, &str) -> Result<(), String>;
 
 /// In the order in which they apply, because `prefetch` resets the threshold.
-const KEYS: [(&str, Setter); 15] = [
+const KEYS: [(&str, Setter); 18] = [
     ("naming", |options, value| {
         set(&mut options.naming, Ok::<_, String>(value.into()))
     }),
@@ -165,6 +178,15 @@ const KEYS: [(&str, Setter); 15] = [
     ("password", |options, value| {
         options.credentials.get_or_insert_default().password = value.into();
         Ok(())
+    }),
+    ("tls.ca", |options, value| {
+        set(&mut options.tls_ca, path(value))
+    }),
+    ("tls.cert", |options, value| {
+        set(&mut options.tls_cert, path(value))
+    }),
+    ("tls.key", |options, value| {
+        set(&mut options.tls_key, path(value))
     }),
     ("failover", |options, value| {
         set(&mut options.failover, flag(value))
@@ -228,6 +250,10 @@ fn flag(value: &str) -> Result<bool, String> {
     }
 }
 
+fn path(value: &str) -> Result<Option<PathBuf>, String> {
+    Ok((!value.is_empty()).then(|| value.into()))
+}
+
 fn count(value: &str) -> Result<u32, String> {
     value
         .parse()
@@ -235,6 +261,16 @@ fn count(value: &str) -> Result<u32, String> {
 }
 
 impl Options {
+    /// Reads the files at each call, so that a new connection uses renewed ones.
+    pub(crate) fn tls(&self) -> Result<ClientTls> {
+        let identity = self
+            .tls_cert
+            .as_deref()
+            .map(|cert| (cert, self.tls_key.as_deref().unwrap_or(cert)));
+        ClientTls::new(self.tls_ca.as_deref(), identity)
+            .map_err(|error| Error::new(ErrorKind::Invalid, error))
+    }
+
     /// Reads the keys `visimessage.client.KEY` of a Java properties file. `visimessage.` is
     /// optional and case does not matter. Other keys are ignored, so the file can be a broker's.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
@@ -247,7 +283,9 @@ impl Options {
         };
         let contents =
             text::read_file(path).map_err(|error| Error::new(ErrorKind::Invalid, error))?;
-        let parsed = properties::parse(&contents, |_| false);
+        let parsed = properties::parse(&contents, |key| {
+            key.to_ascii_lowercase().contains("client.tls.")
+        });
         let mut ours = Vec::new();
         for property in parsed.map_err(|error| invalid(error.line, &error))? {
             let key = property.key.to_ascii_lowercase();

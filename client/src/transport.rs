@@ -12,17 +12,19 @@ use waypost_wire::sasl::{self, ClientEvent, Code};
 use crate::{Credentials, Error, ErrorKind, Options, Result};
 
 const DEFAULT_PORT: u16 = 5672;
+const DEFAULT_TLS_PORT: u16 = 5671;
 
 /// A byte stream to a broker.
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Transport for T {}
 
-/// `amqp://[USER:PASSWORD@]HOST[:PORT]`. It displays without the credentials.
+/// `amqp[s]://[USER:PASSWORD@]HOST[:PORT]`. It displays without the credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Endpoint {
     pub host: String,
     port: u16,
+    is_secure: bool,
     credentials: Option<Credentials>,
 }
 
@@ -33,12 +35,14 @@ impl Endpoint {
             Some((user_info, address)) => (Some(user_info), address),
             None => (None, rest),
         };
+        let is_secure = scheme.eq_ignore_ascii_case("amqps");
         let (true, Ok((Some(host), port))) = (
-            scheme.eq_ignore_ascii_case("amqp"),
+            is_secure || scheme.eq_ignore_ascii_case("amqp"),
             split_address(address.trim_end_matches('/')),
         ) else {
-            let sentence =
-                format!("`{scheme}://{address}` is not a broker's URL; write amqp://HOST:PORT");
+            let sentence = format!(
+                "`{scheme}://{address}` is not a broker's URL; write amqp://HOST:PORT or amqps://HOST:PORT"
+            );
             return Err(Error::new(ErrorKind::Invalid, sentence));
         };
         let credentials = user_info.map(|user_info| {
@@ -48,18 +52,30 @@ impl Endpoint {
         });
         Ok(Self {
             host: host.into(),
-            port: port.unwrap_or(DEFAULT_PORT),
+            port: port.unwrap_or(if is_secure {
+                DEFAULT_TLS_PORT
+            } else {
+                DEFAULT_PORT
+            }),
+            is_secure,
             credentials,
         })
     }
 
     /// Connects and logs in. Also returns what was read beyond the login.
     pub async fn open(&self, options: &Options) -> Result<(Box<dyn Transport>, Bytes)> {
+        let tls = options.tls()?;
+        if !self.is_secure {
+            tls.check_plain(&self.host).map_err(unreachable)?;
+        }
         let stream = TcpStream::connect((self.host.as_str(), self.port))
             .await
             .map_err(unreachable)?;
         stream.set_nodelay(true).map_err(unreachable)?;
-        let mut stream: Box<dyn Transport> = Box::new(stream);
+        let mut stream: Box<dyn Transport> = match self.is_secure {
+            true => Box::new(tls.connect(&self.host, stream).await.map_err(unreachable)?),
+            false => Box::new(stream),
+        };
         let credentials = self.credentials.as_ref().or(options.credentials.as_ref());
         let leftover = log_in(&mut stream, credentials).await?;
         Ok((stream, leftover))
@@ -68,7 +84,12 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "amqp://{}", join_address(&self.host, self.port))
+        let scheme = if self.is_secure { "amqps" } else { "amqp" };
+        write!(
+            formatter,
+            "{scheme}://{}",
+            join_address(&self.host, self.port)
+        )
     }
 }
 
@@ -106,6 +127,8 @@ pub(crate) async fn log_in(
                     Some(Credentials { user, password }) if offers("PLAIN") => {
                         client.init("PLAIN", Some(&sasl::plain_response(user, password)), None);
                     }
+                    // Offered only to a client that has shown a certificate.
+                    None if offers("EXTERNAL") => client.init("EXTERNAL", Some(b""), None),
                     None if offers("ANONYMOUS") => client.init("ANONYMOUS", Some(b""), None),
                     None => {
                         return refused(

@@ -69,11 +69,21 @@ composite! {
 #[non_exhaustive]
 pub enum Error {
     /// The peer began with these bytes instead of a header that we speak.
-    #[error("the peer does not speak AMQP 1.0 here: it began with \"{}\"", .0.escape_ascii())]
+    #[error("{}", unexpected_header(.0))]
     Header([u8; 8]),
     /// The peer broke the rules of the exchange.
     #[error("the SASL exchange failed: {0}")]
     Protocol(String),
+}
+
+fn unexpected_header(header: &[u8; 8]) -> String {
+    match header {
+        b"AMQP\x02\x01\x00\x00" => "the peer requires TLS; write its URL with amqps://".into(),
+        _ => format!(
+            "the peer does not speak AMQP 1.0 here: it began with \"{}\"",
+            header.escape_ascii()
+        ),
+    }
 }
 
 impl From<DecodeError> for Error {

@@ -10,10 +10,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 use waypost_locator_agent::{Locator, ServiceKind};
-use waypost_naming_service::{Broker, ErrorKind, Name, NamingClient};
+use waypost_naming_service::{Broker, ErrorKind, Name, NamingClient, NamingOptions};
 use waypost_program::cli::Usage;
 use waypost_program::http_client::{HttpClient, Method, Request};
 use waypost_program::text;
+use waypost_program::tls::ClientTls;
 
 use super::output::Output;
 
@@ -58,6 +59,7 @@ pub struct Domain {
     /// The user and the password.
     pub login: Option<(String, String)>,
     pub http: HttpClient,
+
     name: OnceCell<String>,
     broker: OnceCell<String>,
 }
@@ -78,11 +80,14 @@ impl Domain {
             )),
             (None, None) => None,
         };
+        let tls = ClientTls::new(flags.ca.as_deref(), None)?;
+        let mut naming = NamingOptions::default();
+        naming.tls = Some(tls.clone());
         Ok(Self {
             output: Output { json: flags.json },
-            naming: NamingClient::new(&flags.ns)?,
+            naming: NamingClient::with_options(&flags.ns, naming)?,
             login,
-            http: HttpClient::new(),
+            http: HttpClient::with_tls(tls),
             name: OnceCell::new_with(flags.domain.clone()),
             broker: OnceCell::new_with(
                 flags

@@ -6,8 +6,10 @@ mod domain;
 mod factories;
 mod names;
 mod output;
+mod secure;
 mod servers;
 mod sessions;
+mod users;
 
 use std::process::ExitCode;
 
@@ -74,6 +76,14 @@ enum Command {
     /// Manage named connection factories
     #[command(subcommand)]
     Factory(factories::Factory),
+    /// Manage the domain's users
+    #[command(subcommand)]
+    User(users::User),
+    /// Manage roles: who has them, and what they may do
+    #[command(subcommand)]
+    Role(users::Role),
+    /// Make the secret, certificates and admin's password for a secured domain
+    Secure(secure::Secure),
     /// Stop a server's brokers cleanly
     #[command(long_flag = "shutdown")]
     Shutdown(servers::Shutdown),
@@ -108,6 +118,9 @@ async fn run(mut flags: DomainFlags, command: Command) -> anyhow::Result<()> {
         Command::Transactions(transactions) => transactions.run(domain).await,
         Command::Names(names) => names.run(domain).await,
         Command::Factory(factory) => factory.run(domain).await,
+        Command::User(user) => user.run(domain).await,
+        Command::Role(role) => role.run(domain).await,
+        Command::Secure(secure) => secure.run(domain.output),
         Command::Shutdown(shutdown) => shutdown.run(domain).await,
         Command::Forget(forget) => forget.run(domain).await,
     }

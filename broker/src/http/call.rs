@@ -30,6 +30,8 @@ pub(super) struct Call {
     pub body: Bytes,
     /// Who has logged in.
     pub user: Option<String>,
+    /// Another broker has admitted the caller, and relays the request.
+    pub is_from_broker: bool,
 }
 
 impl Call {
@@ -148,7 +150,7 @@ pub(super) fn count(count: u64) -> Answer {
 /// Answered as `{"error": CODE, "message": SENTENCE}`.
 #[derive(Debug)]
 pub(super) struct Refusal {
-    status: StatusCode,
+    pub status: StatusCode,
     code: &'static str,
     pub message: String,
 }

@@ -12,9 +12,9 @@ use waypost_engine::{Address, Command, Engine};
 use waypost_naming_service::{Kind, Name};
 use waypost_settings::{DestinationKind, LiveChange, SettingInForce, matches_pattern};
 
-use super::call::{self, Answer, Call, count, setting_text};
+use super::call::{self, Answer, Call, Refusal, count, setting_text};
 use super::peers::{Listing, Place};
-use super::route::Access::Administrator;
+use super::route::Access::{Administrator, Security};
 use super::route::{PAGING, Route};
 use super::sessions;
 use super::survey::{self, Row, exact_report};
@@ -26,7 +26,7 @@ pub(super) fn routes() -> Vec<Route> {
         let run = move |call: Call, address| async move {
             count(call.broker().engine().command(command(address)).await?)
         };
-        Route::new(line, Administrator, move |call| call.at_owner(run), summary).gives("Count")
+        Route::new(line, Security, move |call| call.at_owner(run), summary).gives("Count")
     };
     vec![
         Route::new(
@@ -60,14 +60,14 @@ pub(super) fn routes() -> Vec<Route> {
         .gives("[Destination]"),
         Route::new(
             "GET /v1/destinations/{name}",
-            Administrator,
+            Security,
             show,
             "One destination, with its consumers, settings and findings",
         )
         .gives("DestinationDetail"),
         Route::new(
             "PUT /v1/destinations/{name}",
-            Administrator,
+            Security,
             create,
             "Create a destination, unless it exists as described",
         )
@@ -75,7 +75,7 @@ pub(super) fn routes() -> Vec<Route> {
         .gives("Created"),
         Route::new(
             "DELETE /v1/destinations/{name}",
-            Administrator,
+            Security,
             |call| call.at_owner(delete),
             "Delete a destination",
         )
@@ -87,21 +87,21 @@ pub(super) fn routes() -> Vec<Route> {
         .gives("Count"),
         Route::new(
             "GET /v1/destinations/{name}/why",
-            Administrator,
+            Security,
             explain,
             "Why its messages do not move",
         )
         .gives("Findings"),
         Route::new(
             "GET /v1/destinations/{name}/settings",
-            Administrator,
+            Security,
             |call| call.at_owner(show_settings),
             "Its settings, and where each comes from",
         )
         .gives("SettingsInForce"),
         Route::new(
             "PATCH /v1/destinations/{name}/settings",
-            Administrator,
+            Security,
             |call| call.at_owner(change_settings),
             "Change its settings, at once and lastingly",
         )
@@ -119,7 +119,7 @@ pub(super) fn routes() -> Vec<Route> {
         ),
         Route::new(
             "POST /v1/destinations/{name}/compact",
-            Administrator,
+            Security,
             |call| call.at_owner(compact),
             "Give back the space of consumed messages now",
         )
@@ -392,7 +392,10 @@ fn changes(settings: &BTreeMap<String, Value>) -> Result<Vec<LiveChange>, Error>
 }
 
 /// Refuses a `deadQueue` that would carry dead messages round in a circle.
-fn check_dead_queue(call: &Call, address: &Address, changes: &[LiveChange]) -> Result<(), Error> {
+fn check_dead_queue(call: &Call, address: &Address, changes: &[LiveChange]) -> Result<(), Refusal> {
+    if changes.iter().any(|change| change.key == "deadQueue") {
+        call.require_administrator("send dead messages to another queue")?;
+    }
     match changes
         .iter()
         .find(|change| change.key == "deadQueue")
@@ -400,7 +403,8 @@ fn check_dead_queue(call: &Call, address: &Address, changes: &[LiveChange]) -> R
     {
         Some(queue) if call.broker().address(queue)? == *address => Err(Error::Invalid(
             "deadQueue: a destination cannot be its own dead queue; name another".into(),
-        )),
+        )
+        .into()),
         _ => Ok(()),
     }
 }

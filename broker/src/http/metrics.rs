@@ -11,7 +11,7 @@ use futures_util::TryStreamExt;
 use waypost_engine::{DEAD_QUEUE, DestinationReport, Engine, SubscriptionReport, TransactionState};
 
 use super::call::{Answer, Call};
-use super::route::Access::Administrator;
+use super::route::Access::Monitor;
 use super::route::Route;
 use super::survey::reports;
 use crate::Error;
@@ -19,7 +19,7 @@ use crate::Error;
 pub(super) fn routes() -> Vec<Route> {
     vec![Route::new(
         "GET /metrics",
-        Administrator,
+        Monitor,
         metrics,
         "This broker's figures, for Prometheus",
     )]

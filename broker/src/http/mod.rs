@@ -3,6 +3,7 @@
 //! Any broker answers for its whole domain. It relays a request about one destination to the broker
 //! that runs it, and gathers lists from all of them.
 
+mod access;
 mod call;
 mod console;
 mod destinations;
@@ -15,6 +16,7 @@ mod route;
 mod servers;
 mod sessions;
 mod survey;
+mod users;
 mod why;
 
 use std::sync::Arc;
@@ -46,6 +48,7 @@ fn routes() -> Vec<Route> {
         sessions::routes(),
         factories::routes(),
         names::routes(),
+        users::routes(),
         servers::routes(),
         metrics::routes(),
         openapi::routes(),
@@ -61,7 +64,7 @@ pub(crate) fn router(broker: Broker) -> Router {
         .max(settings.max_message_size_bytes);
     let api = Arc::new(Api {
         started: broker.engine().now().wall,
-        http: HttpClient::new(),
+        http: broker.security().http.clone(),
         survey: Default::default(),
         body_budget: Semaphore::new(budget_bytes.clamp(8 << 20, u32::MAX.into()) as usize),
         broker,

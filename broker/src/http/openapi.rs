@@ -53,6 +53,7 @@ fn operation(route: &Route) -> Value {
     });
     let mut operation = json!({
         "summary": route.summary,
+        "x-access": route.access,
         "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
         "security": if route.access == Access::Anyone { json!([]) } else { json!([{ "login": [] }, {}]) },
         "responses": {

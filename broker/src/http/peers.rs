@@ -68,6 +68,7 @@ impl<T> From<Vec<T>> for Listing<T> {
 impl Call {
     pub fn hops(&self) -> u8 {
         self.header(HOPS)
+            .filter(|_| self.is_from_broker)
             .and_then(|hops| hops.parse().ok())
             .unwrap_or(0)
     }
@@ -185,7 +186,11 @@ impl Call {
             .uri
             .path_and_query()
             .map_or("/", |target| target.as_str());
-        let mut request = (self
+        let login = self
+            .broker()
+            .security()
+            .server_authorization(self.user.as_deref());
+        let request = (self
             .api
             .http
             .request(self.head.method.clone(), &format!("{url}{target}")))
@@ -197,10 +202,8 @@ impl Call {
         } else {
             ACTION_PATIENCE
         });
-        if let Some(login) = self.header("authorization") {
-            request = request.header("authorization", login);
-        }
         request
+            .header("authorization", &login)
             .send()
             .await
             .map_err(|error| Error::Unavailable(error.to_string()))

@@ -1,12 +1,11 @@
 //! A route: who may call it, what it takes and gives, and its handler.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Query, RawPathParams, Request};
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use bytes::{Bytes, BytesMut};
@@ -16,21 +15,11 @@ use tokio::sync::SemaphorePermit;
 use waypost_program::http_server::Peer;
 
 use super::Api;
+pub(super) use super::access::Access;
 use super::call::{Answer, Call, Refusal};
 use crate::Error;
 
 const MAX_JSON_BYTES: usize = 1 << 20;
-
-/// Who may call a route in a domain that has users.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Access {
-    /// It tells nothing about the domain.
-    Anyone,
-    /// It works through a connection with the caller's own rights.
-    #[expect(dead_code, reason = "for the messaging routes")]
-    User,
-    Administrator,
-}
 
 /// A query parameter's name, JSON type and meaning.
 pub(super) type Parameter = (&'static str, &'static str, &'static str);
@@ -124,37 +113,57 @@ impl Route {
         request: Request,
     ) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
-        let Query(query) = Query::<Vec<(String, String)>>::try_from_uri(&head.uri)
-            .map_err(|error| Error::Invalid(error.body_text()))?;
-        self.check_parameters(&query)?;
-        let (body, _reserved) = self.read_body(&api, body).await?;
         let path = path
             .iter()
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .collect();
-        let origin = head.extensions.get::<Peer>().map(|peer| peer.address);
-        let call = Call {
-            api: api.clone(),
+        let mut call = Call {
+            api,
             head,
             path,
-            query,
-            body,
+            query: Vec::new(),
+            body: Bytes::new(),
             user: None,
+            is_from_broker: false,
         };
-        let is_action = self.access == Access::Administrator && self.method != Method::GET;
-        let action = (is_action && call.hops() == 0).then(|| describe(&call, origin));
+        // Before the body is read, so that a stranger cannot fill the memory for bodies.
+        let admitted = call.admit(self.access).await;
+        let concerns_others = !matches!(self.access, Access::Anyone | Access::User)
+            || self.takes == Some("UserChange");
+        let is_action = concerns_others && self.method != Method::GET;
+        let action = (is_action && !call.is_from_broker).then(|| describe(&call));
+        // A browser would answer a challenge with its own dialog, in place of the console's.
+        let is_script = call.header("sec-fetch-dest") == Some("empty");
+        let mut response = match admitted {
+            Ok(()) => self.handle(call, body, is_action).await.into_response(),
+            Err(refusal) => refusal.into_response(),
+        };
+        if response.status() == StatusCode::UNAUTHORIZED && !is_script {
+            let challenge = HeaderValue::from_static(r#"Basic realm="Waypost", charset="UTF-8""#);
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        if let Some(action) = action {
+            tracing::info!(target: "audit", "{action}: {}", response.status());
+        }
+        Ok(response)
+    }
+
+    async fn handle(&self, mut call: Call, body: Body, is_action: bool) -> Answer {
+        Query(call.query) = Query::try_from_uri(&call.head.uri)
+            .map_err(|error| Error::Invalid(error.body_text()))?;
+        self.check_parameters(&call.query)?;
+        let api = call.api.clone();
+        let (body, _reserved) = self.read_body(&api, body).await?;
+        call.body = body;
         // A caller that hangs up must not leave an action half done.
-        let answer = match is_action {
+        match is_action {
             true => tokio::spawn((self.handler)(call))
                 .await
                 .unwrap_or(Err(Error::Stopping.into())),
             false => (self.handler)(call).await,
-        };
-        let response = answer.into_response();
-        if let Some(action) = action {
-            tracing::info!("{action}: {}", response.status());
         }
-        Ok(response)
     }
 
     /// A misspelled `dryRun` must not delete anything.
@@ -225,7 +234,8 @@ impl Route {
 }
 
 /// Who did what, for the log. Bodies are left out, since they may hold passwords.
-fn describe(call: &Call, origin: Option<SocketAddr>) -> String {
+fn describe(call: &Call) -> String {
+    let origin = call.head.extensions.get::<Peer>().map(|peer| peer.address);
     let target = call.head.uri.to_string();
     format!(
         "{} at {} asked {} {}",

@@ -8,7 +8,7 @@ use serde_json::json;
 use waypost_engine::{DEAD_QUEUE, Engine, LinkReport, TransactionState, UnreachableReport};
 
 use super::call::{self, Answer, Call, count};
-use super::route::Access::{Administrator, Anyone};
+use super::route::Access::{Administrator, Anyone, Monitor};
 use super::route::Route;
 use super::survey::{self, Row};
 use crate::Error;
@@ -31,7 +31,7 @@ pub(super) fn routes() -> Vec<Route> {
         .gives("Readiness"),
         Route::new(
             "GET /v1/status",
-            Administrator,
+            Monitor,
             status,
             "The domain's brokers, with their totals and problems",
         )

@@ -10,7 +10,7 @@ use waypost_engine::{
 use waypost_settings::DestinationKind;
 
 use super::call::{Answer, Call, count};
-use super::route::Access::Administrator;
+use super::route::Access::{Administrator, Security};
 use super::route::{PAGING, Route};
 use super::survey::exact_reports;
 use crate::{Broker, Error};
@@ -47,7 +47,7 @@ pub(super) fn routes() -> Vec<Route> {
         .gives("[Subscription]"),
         Route::new(
             "DELETE /v1/destinations/{name}/subscriptions/{subscription}",
-            Administrator,
+            Security,
             |call| call.at_owner(unsubscribe),
             "Remove a durable subscription with its messages",
         )

@@ -1,0 +1,255 @@
+//! The domain's users and roles.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use waypost_program::http_client::Method;
+use waypost_program::text;
+
+use super::domain::Domain;
+use super::output::Shown;
+use super::secure::random_secret;
+
+const USER_EXAMPLES: &str = "\
+Examples:
+  jmadmin user add alice --role traders --new-password-file alice.password
+  jmadmin user add reports --role monitor         prints a new random password, once
+  jmadmin user add app --certificate-only         see `jmadmin secure --client`";
+
+const ROLE_EXAMPLES: &str = "\
+Examples:
+  jmadmin role grant traders consumer 'StockPrice.*'
+  jmadmin role grant '*' producer orders          every user may send to orders
+  jmadmin role assign traders alice
+
+Once any grant matches a destination, only granted roles can use it.
+The role `admin` may do everything, and `monitor` may read metrics and the status.";
+
+#[derive(clap::Subcommand)]
+#[command(after_help = USER_EXAMPLES)]
+pub enum User {
+    /// Add a user
+    #[command(alias = "create", after_help = USER_EXAMPLES)]
+    Add {
+        name: String,
+        /// A role that the user has; may be repeated
+        #[arg(long = "role", value_name = "ROLE", value_delimiter = ',')]
+        roles: Vec<String>,
+        #[command(flatten)]
+        password: NewPassword,
+        /// No password: the user logs in with a client certificate
+        #[arg(long, conflicts_with = "new_password_file")]
+        certificate_only: bool,
+    },
+    /// Change a user's password, which closes that user's connections
+    #[command(alias = "passwd")]
+    Password {
+        name: String,
+        #[command(flatten)]
+        password: NewPassword,
+    },
+    /// Show the users
+    List,
+    /// Remove a user, and close that user's connections
+    #[command(alias = "remove")]
+    Delete { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct NewPassword {
+    /// A file whose first line is the password, or - for stdin [default: a random one, printed]
+    #[arg(long, value_name = "FILE")]
+    new_password_file: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+#[command(after_help = ROLE_EXAMPLES)]
+pub enum Role {
+    /// Give a role a right on a destination or pattern
+    #[command(after_help = ROLE_EXAMPLES)]
+    Grant(Grant),
+    /// Take a right back
+    Revoke(Grant),
+    /// Give a user a role
+    Assign {
+        role: String,
+        #[arg(id = "member", value_name = "USER")]
+        user: String,
+    },
+    /// Take a role from a user
+    Unassign {
+        role: String,
+        #[arg(id = "member", value_name = "USER")]
+        user: String,
+    },
+    /// Show the roles with their users and rights
+    List,
+}
+
+#[derive(clap::Args)]
+pub struct Grant {
+    /// Any name; * is every user
+    role: String,
+    #[arg(value_parser = ["consumer", "producer", "security"])]
+    right: String,
+    /// A destination's name, in which * matches anything
+    pattern: String,
+}
+
+impl User {
+    pub async fn run(self, domain: &Domain) -> Result<()> {
+        match self {
+            Self::Add {
+                name,
+                roles,
+                password,
+                certificate_only,
+            } => {
+                let request = (Method::POST, ["users", &name], json!({ "roles": roles }));
+                save(
+                    domain,
+                    request,
+                    (!certificate_only).then_some(password),
+                    format!("added the user {name}"),
+                )
+                .await
+            }
+            Self::Password { name, password } => {
+                let request = match domain.login.as_ref().is_some_and(|(own, _)| *own == name) {
+                    true => (Method::PUT, ["session", "password"], json!({})),
+                    false => (Method::PATCH, ["users", &name], json!({})),
+                };
+                save(
+                    domain,
+                    request,
+                    Some(password),
+                    format!("changed the password of {name}"),
+                )
+                .await
+            }
+            Self::Delete { name } => {
+                let answer = domain
+                    .call(Method::DELETE, &["users", &name])
+                    .send()
+                    .await?;
+                domain
+                    .output
+                    .done(&answer, &format!("removed the user {name}"))
+            }
+            Self::List => {
+                let columns = [
+                    ("NAME", "name", Shown::Text),
+                    ("ROLES", "roles", Shown::Text),
+                    ("PASSWORD", "hasPassword", Shown::Text),
+                ];
+                domain
+                    .output
+                    .listing(&domain.get(&["users"]).send().await?, &columns, "no users")
+            }
+        }
+    }
+}
+
+async fn save(
+    domain: &Domain,
+    (method, path, mut body): (Method, [&str; 2], Value),
+    password: Option<NewPassword>,
+    mut sentence: String,
+) -> Result<()> {
+    let mut made_up = None;
+    if let Some(password) = password {
+        body["password"] = match password.new_password_file {
+            Some(file) => first_line(&file)?.into(),
+            None => made_up.insert(random_secret()).as_str().into(),
+        };
+    }
+    let mut answer = domain.call(method, &path).body(body).send().await?;
+    if let Some(password) = made_up {
+        sentence += &format!("; the password, shown only now, is {password}");
+        answer["password"] = password.into();
+    }
+    domain.output.done(&answer, &sentence)
+}
+
+fn first_line(file: &Path) -> Result<String> {
+    let contents = text::read_file(if file == "-" {
+        Path::new("/dev/stdin")
+    } else {
+        file
+    })?;
+    match contents.lines().next() {
+        Some(line) if !line.is_empty() => Ok(line.into()),
+        _ => bail!(
+            "`{}` is empty; put the password on its first line",
+            file.display()
+        ),
+    }
+}
+
+impl Role {
+    pub async fn run(self, domain: &Domain) -> Result<()> {
+        let change_user = async |user: &str, change| {
+            domain
+                .call(Method::PATCH, &["users", user])
+                .body(change)
+                .send()
+                .await
+        };
+        let (answer, sentence) = match self {
+            Self::Grant(Grant {
+                role,
+                right,
+                pattern,
+            }) => {
+                let answer = domain
+                    .call(Method::PUT, &["roles", &role, &right, &pattern])
+                    .send()
+                    .await?;
+                (
+                    answer,
+                    format!("granted {right} on {pattern} to the role {role}"),
+                )
+            }
+            Self::Revoke(Grant {
+                role,
+                right,
+                pattern,
+            }) => {
+                let answer = domain
+                    .call(Method::DELETE, &["roles", &role, &right, &pattern])
+                    .send()
+                    .await?;
+                let mut sentence = format!("revoked {right} on {pattern} from the role {role}");
+                if answer["followsDefaultAccess"] == true {
+                    sentence += "; no grant matches it now, so it follows defaultAccess, which unless set lets every user in";
+                }
+                (answer, sentence)
+            }
+            Self::Assign { role, user } => (
+                change_user(&user, json!({ "addRoles": [role] })).await?,
+                format!("{user} has the role {role}"),
+            ),
+            Self::Unassign { role, user } => (
+                change_user(&user, json!({ "removeRoles": [role] })).await?,
+                format!("{user} no longer has the role {role}"),
+            ),
+            Self::List => {
+                let fields = [
+                    ("ROLE", "name"),
+                    ("USERS", "users"),
+                    ("CONSUMER", "consumer"),
+                    ("PRODUCER", "producer"),
+                    ("SECURITY", "security"),
+                ];
+                let columns = fields.map(|(title, field)| (title, field, Shown::Text));
+                return domain.output.listing(
+                    &domain.get(&["roles"]).send().await?,
+                    &columns,
+                    "no roles",
+                );
+            }
+        };
+        domain.output.done(&answer, &sentence)
+    }
+}

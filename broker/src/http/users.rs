@@ -1,0 +1,232 @@
+//! The routes of logins, users and roles.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::header::SET_COOKIE;
+use axum::http::{Method, StatusCode};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::access::unauthorized;
+use super::call::{self, Answer, Call, Refusal};
+use super::route::Access::{Administrator, Anyone, Grantor, User};
+use super::route::{PAGING, Route};
+use crate::Error;
+use crate::security::{self, Right, UserChange};
+
+/// A broker that takes longer hears of a change from the naming service.
+const SPREAD_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(
+            "GET /v1/session",
+            Anyone,
+            async |call| call::json(session(&call)),
+            "Who the caller is, and whether a login is needed",
+        )
+        .gives("Session"),
+        Route::new(
+            "POST /v1/session",
+            User,
+            log_in,
+            "Exchange a user and password for the console's cookie",
+        )
+        .gives("Session"),
+        Route::new(
+            "DELETE /v1/session",
+            Anyone,
+            log_out,
+            "End the cookie's session",
+        )
+        .gives("Count"),
+        Route::new(
+            "PUT /v1/session/password",
+            User,
+            |call| spread(call, change_own_password),
+            "Change the caller's own password",
+        )
+        .takes("UserChange")
+        .gives("Count"),
+        Route::new(
+            "GET /v1/users",
+            Administrator,
+            users,
+            "List the domain's users",
+        )
+        .query(PAGING)
+        .gives("[User]"),
+        Route::new(
+            "POST /v1/users/{name}",
+            Administrator,
+            |call| spread(call, save_user),
+            "Add a user",
+        )
+        .takes("UserChange")
+        .gives("Count"),
+        Route::new(
+            "PATCH /v1/users/{name}",
+            Administrator,
+            |call| spread(call, save_user),
+            "Change a user's password or roles",
+        )
+        .takes("UserChange")
+        .gives("Count"),
+        Route::new(
+            "DELETE /v1/users/{name}",
+            Administrator,
+            |call| spread(call, remove_user),
+            "Remove a user, whose connections close",
+        )
+        .gives("Count"),
+        Route::new(
+            "GET /v1/roles",
+            Administrator,
+            roles,
+            "List the roles with their users and rights",
+        )
+        .query(PAGING)
+        .gives("[Role]"),
+        Route::new(
+            "PUT /v1/roles/{role}/{right}/{pattern}",
+            Grantor,
+            |call| spread(call, set_grant),
+            "Grant consumer, producer or security on a destination or pattern",
+        )
+        .gives("Granted"),
+        Route::new(
+            "DELETE /v1/roles/{role}/{right}/{pattern}",
+            Grantor,
+            |call| spread(call, set_grant),
+            "Revoke a grant",
+        )
+        .gives("Granted"),
+    ]
+}
+
+fn session(call: &Call) -> Value {
+    let policy = call.broker().security().policy();
+    json!({ "user": call.user, "loginRequired": policy.login_required, "hasUsers": policy.has_users() })
+}
+
+fn own_name(call: &Call) -> Result<&str, Refusal> {
+    // A cookie alone must not be able to prolong itself, or to take the account.
+    match (&call.user, call.header("authorization")) {
+        (Some(user), Some(_)) => Ok(user),
+        _ => Err(unauthorized(
+            "give the user and password of one of the domain's users",
+        )),
+    }
+}
+
+async fn log_in(call: Call) -> Answer {
+    let cookie = call
+        .broker()
+        .security()
+        .open_session(own_name(&call)?, call.broker().http_url());
+    Ok(([(SET_COOKIE, cookie)], Json(session(&call))).into_response())
+}
+
+async fn log_out(call: Call) -> Answer {
+    let cookie = call
+        .broker()
+        .security()
+        .close_session(&call.head.headers, call.broker().http_url());
+    Ok((
+        [(SET_COOKIE, cookie)],
+        call::count(call.user.iter().count() as u64),
+    )
+        .into_response())
+}
+
+async fn users(call: Call) -> Answer {
+    call.page(
+        call.searched(call.broker().security().policy().user_reports())
+            .into(),
+    )
+}
+
+async fn roles(call: Call) -> Answer {
+    call.page(
+        call.searched(call.broker().security().policy().role_reports())
+            .into(),
+    )
+}
+
+/// Makes a change, and has the other brokers fetch it, so that it holds everywhere on return.
+async fn spread(mut call: Call, change: impl AsyncFnOnce(&Call) -> Answer) -> Answer {
+    if call.hops() > 0 {
+        security::catch_up(call.broker()).await?;
+        return call::count(0);
+    }
+    if call.user.is_none() && call.broker().security().policy().admins().next().is_some() {
+        return Err(unauthorized(
+            "once the domain has an administrator, changing users and roles takes a login (jmadmin --user admin --password-file FILE)",
+        ));
+    }
+    let answer = change(&call).await?;
+    call.body.clear();
+    let _ = tokio::time::timeout(SPREAD_PATIENCE, call.ask_others::<IgnoredAny>()).await;
+    Ok(answer)
+}
+
+/// The parser's own complaint could quote the password.
+fn user_change(call: &Call) -> Result<UserChange, Error> {
+    call.json().map_err(|_| Error::Invalid("the body must be a JSON object with any of `password` (text), `roles`, `addRoles` and `removeRoles` (lists of names)".into()))
+}
+
+async fn save_user(call: &Call) -> Answer {
+    let is_new = call.head.method == Method::POST;
+    security::save_user(call.broker(), call.part("name"), is_new, user_change(call)?).await?;
+    let status = if is_new {
+        StatusCode::CREATED
+    } else {
+        StatusCode::OK
+    };
+    Ok((status, call::count(1)).into_response())
+}
+
+async fn change_own_password(call: &Call) -> Answer {
+    let user = own_name(call)?;
+    let password = user_change(call)?
+        .password
+        .ok_or_else(|| Error::Invalid("give the new `password`".into()))?;
+    security::save_user(
+        call.broker(),
+        user,
+        false,
+        UserChange {
+            password: Some(password),
+            ..UserChange::default()
+        },
+    )
+    .await?;
+    call::count(1)
+}
+
+async fn remove_user(call: &Call) -> Answer {
+    security::remove_user(call.broker(), call.part("name")).await?;
+    call::count(1)
+}
+
+async fn set_grant(call: &Call) -> Answer {
+    let right = Right::deserialize(json!(call.part("right"))).map_err(|_| {
+        Error::Invalid(format!(
+            "`{}` is no right; use consumer, producer or security",
+            call.part("right")
+        ))
+    })?;
+    let is_granted = call.head.method == Method::PUT;
+    let follows_default = security::set_grant(
+        call.broker(),
+        call.part("role"),
+        right,
+        call.part("pattern"),
+        is_granted,
+    )
+    .await?;
+    call::json(json!({ "granted": is_granted, "followsDefaultAccess": follows_default }))
+}

@@ -1,0 +1,211 @@
+//! Adding, changing and removing users and grants.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use waypost_engine::Address;
+
+use super::password::{MAX_PASSWORD_BYTES, Verifier};
+use super::policy::{ADMIN, EVERYONE};
+use super::records::{Fact, Grant, Right, User, user_key};
+use super::{Policy, ledger};
+use crate::{Broker, Error};
+
+const MAX_NAME_BYTES: usize = 128;
+const MAX_ROLES_OF_A_USER: usize = 256;
+
+/// What is left out stays as it is.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct UserChange {
+    pub password: Option<String>,
+    pub roles: Option<BTreeSet<String>>,
+    pub add_roles: BTreeSet<String>,
+    pub remove_roles: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct UserReport {
+    name: String,
+    roles: BTreeSet<String>,
+    has_password: bool,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct RoleReport {
+    name: String,
+    users: Vec<String>,
+    consumer: BTreeSet<String>,
+    producer: BTreeSet<String>,
+    security: BTreeSet<String>,
+}
+
+impl Policy {
+    pub(crate) fn user_reports(&self) -> Vec<UserReport> {
+        let report = |user: &User| UserReport {
+            name: user.name.clone(),
+            roles: user.roles.clone(),
+            has_password: user.verifier.is_some(),
+        };
+        self.users.values().map(report).collect()
+    }
+
+    /// A role exists for as long as it has a user or a grant.
+    pub(crate) fn role_reports(&self) -> Vec<RoleReport> {
+        let mut roles = BTreeMap::<&String, RoleReport>::new();
+        for user in self.users.values() {
+            for role in &user.roles {
+                roles.entry(role).or_default().users.push(user.name.clone());
+            }
+        }
+        for grant in self.grants() {
+            let role = roles.entry(&grant.role).or_default();
+            let patterns = match grant.right {
+                Right::Consumer => &mut role.consumer,
+                Right::Producer => &mut role.producer,
+                Right::Security => &mut role.security,
+            };
+            patterns.insert(grant.pattern.clone());
+        }
+        roles
+            .into_iter()
+            .map(|(name, role)| RoleReport {
+                name: name.clone(),
+                ..role
+            })
+            .collect()
+    }
+}
+
+pub(crate) async fn save_user(
+    broker: &Broker,
+    name: &str,
+    is_new: bool,
+    change: UserChange,
+) -> Result<(), Error> {
+    check_name("user", name)?;
+    for role in change.roles.iter().flatten().chain(&change.add_roles) {
+        check_name("role", role)?;
+    }
+    let verifier = match change.password {
+        Some(password) => Some(hashed(password).await?),
+        None => None,
+    };
+    ledger::change(broker, &user_key(name), |policy| {
+        let mut user = match (is_new, policy.users.contains_key(name)) {
+            (true, true) => return Err(Error::Taken(format!("the user `{name}` exists; change it with `jmadmin user password` or `jmadmin role assign`"))),
+            (true, false) => User { name: name.into(), verifier: None, roles: BTreeSet::new() },
+            (false, _) => changeable(broker, policy, name)?.clone(),
+        };
+        user.verifier = verifier.or(user.verifier);
+        user.roles = change.roles.unwrap_or(user.roles);
+        user.roles.extend(change.add_roles);
+        if let Some(role) = change.remove_roles.iter().find(|role| !user.roles.remove(*role)) {
+            return Err(Error::NotFound(format!("`{name}` does not have the role `{role}`; `jmadmin user list` shows who has which")));
+        }
+        if name == ADMIN {
+            user.roles.insert(ADMIN.into());
+        }
+        if user.roles.len() > MAX_ROLES_OF_A_USER {
+            return Err(Error::Refused(format!("a user has at most {MAX_ROLES_OF_A_USER} roles; grant more to fewer")));
+        }
+        keep_an_admin(broker, policy, name, user.roles.contains(ADMIN) && user.verifier.is_some())?;
+        Ok(Fact::User(user))
+    })
+    .await
+}
+
+pub(crate) async fn remove_user(broker: &Broker, name: &str) -> Result<(), Error> {
+    check_name("user", name)?;
+    ledger::change(broker, &user_key(name), |policy| {
+        changeable(broker, policy, name)?;
+        keep_an_admin(broker, policy, name, false).map(|()| Fact::Removed)
+    })
+    .await
+}
+
+/// Grants or revokes, and answers whether the pattern is left to `defaultAccess`.
+pub(crate) async fn set_grant(
+    broker: &Broker,
+    role: &str,
+    right: Right,
+    pattern: &str,
+    is_granted: bool,
+) -> Result<bool, Error> {
+    if role != EVERYONE {
+        check_name("role", role)?;
+    }
+    let grant = Grant {
+        role: role.into(),
+        right,
+        pattern: canonical_pattern(broker, pattern)?,
+    };
+    ledger::change(broker, &grant.key(), |policy| match is_granted {
+        true => Ok(Fact::Grant(grant.clone())),
+        false if policy.grants().any(|granted| *granted == grant) => Ok(Fact::Removed),
+        false => Err(Error::NotFound(format!("the role `{role}` has no {right} right on `{pattern}`; `jmadmin role list` shows what it has"))),
+    })
+    .await?;
+    Ok(!broker.security().policy().restricts(&grant.pattern))
+}
+
+/// As the policy matches it: bare in this domain, in full in another.
+pub(crate) fn canonical_pattern(broker: &Broker, pattern: &str) -> Result<String, Error> {
+    match broker.address(pattern)? {
+        address if address.domain() != broker.config().domain => Ok(address.to_string()),
+        Address::Named { name, .. } | Address::System { name, .. } => Ok(name),
+        _ => Err(Error::Invalid("a temporary destination takes no grants: anyone may send to it, and only its creator read".into())),
+    }
+}
+
+fn changeable<'a>(broker: &Broker, policy: &'a Policy, name: &str) -> Result<&'a User, Error> {
+    if name == ADMIN && broker.security().admin_password.is_some() {
+        return Err(Error::Refused("the user `admin` comes from this broker's adminPwd or adminPwdFile; change that, and restart the broker".into()));
+    }
+    policy.users.get(name).ok_or_else(|| {
+        Error::NotFound(format!(
+            "there is no user `{name}`; `jmadmin user list` shows those that exist"
+        ))
+    })
+}
+
+/// Where logins are required, or will be once there is a user, somebody must be able to undo things.
+fn keep_an_admin(
+    broker: &Broker,
+    policy: &Policy,
+    changed: &str,
+    stays_admin: bool,
+) -> Result<(), Error> {
+    let has_another = policy
+        .admins()
+        .any(|admin| admin != changed && policy.verifier(admin).is_some());
+    if stays_admin || has_another || broker.security().secret.is_none() {
+        return Ok(());
+    }
+    Err(Error::Refused("that would leave the domain without an administrator; first add a user with a password and the role `admin`".into()))
+}
+
+fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    let is_plain = |c: char| c.is_alphanumeric() || " .-_@+".contains(c);
+    if name.len() <= MAX_NAME_BYTES
+        && name.starts_with(char::is_alphanumeric)
+        && name.chars().all(is_plain)
+    {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "a {what}'s name starts with a letter or digit, and has at most {MAX_NAME_BYTES} bytes of those, spaces and . - _ @ +"
+    )))
+}
+
+async fn hashed(password: String) -> Result<Verifier, Error> {
+    if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) || password.contains(char::is_control) {
+        return Err(Error::Invalid(format!(
+            "a password has 1 to {MAX_PASSWORD_BYTES} bytes, and no control characters"
+        )));
+    }
+    tokio::task::spawn_blocking(move || Verifier::new(&password))
+        .await
+        .map_err(|_| Error::Stopping)
+}

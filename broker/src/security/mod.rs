@@ -1,0 +1,173 @@
+//! TLS, logins, users and roles; `docs/security.md` says what they protect.
+
+mod handshake;
+mod ledger;
+mod login;
+mod manage;
+mod password;
+mod policy;
+mod records;
+mod sasl;
+mod scram;
+mod sessions;
+mod throttle;
+mod web;
+
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{bail, ensure};
+use waypost_program::http_client::HttpClient;
+use waypost_program::secret::{DomainSecret, warn_unless_private};
+use waypost_program::text;
+use waypost_program::tls::{ClientTls, ServerTls, TlsFiles};
+use waypost_settings::{SAMPLE_ADMIN_PASSWORD, Settings};
+
+pub(crate) use self::handshake::DEFAULT_AMQP_PORT;
+pub(crate) use self::ledger::{begin, catch_up};
+pub(crate) use self::login::Refusal as LoginRefusal;
+use self::login::{Logins, Refusal};
+pub(crate) use self::manage::{UserChange, canonical_pattern, remove_user, save_user, set_grant};
+use self::password::{Key, Verifier};
+pub(crate) use self::policy::{MONITOR, Policy};
+use self::records::Records;
+pub(crate) use self::records::Right;
+
+/// Who made a connection or a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Identity {
+    /// Nobody in particular, where no login is required.
+    Anonymous,
+    User(String),
+    /// Another broker, perhaps acting for a user whose request it has allowed.
+    Server(Option<String>),
+}
+
+/// A broker's secrets, certificates and view of the domain's users.
+pub(crate) struct Security {
+    pub secret: Option<DomainSecret>,
+    pub server_tls: Option<ServerTls>,
+    pub client_tls: ClientTls,
+    /// For calls to other brokers.
+    pub http: HttpClient,
+    /// Whether it listens beyond loopback without `--insecure`.
+    is_exposed: bool,
+    /// `adminPwd`.
+    admin_password: Option<String>,
+    /// SCRAM's keys for links between brokers.
+    link_keys: Option<(Verifier, Key)>,
+    policy: Mutex<Arc<Policy>>,
+    ledger: tokio::sync::Mutex<ledger::Ledger>,
+    logins: Logins,
+    lobby: throttle::Lobby,
+    sessions: sessions::Sessions,
+}
+
+impl Security {
+    /// Reads the files that the settings name. Until [`begin`], a broker with a secret lets nobody in.
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let secret = settings
+            .domain_secret_file
+            .as_ref()
+            .map(DomainSecret::load)
+            .transpose()?;
+        let tls = tls_files(settings);
+        let client_tls = tls.client()?;
+        // One round is enough, because the secret is no guessable password.
+        let link_keys = secret
+            .as_ref()
+            .map(|secret| Verifier::derive(&secret.sign("link", b""), b"waypost", NonZeroU32::MIN));
+        let mut policy = Policy::new(
+            &settings.domain,
+            settings.default_access,
+            &Records::new(),
+            None,
+        );
+        policy.login_required = secret.is_some();
+        Ok(Self {
+            server_tls: tls.server()?,
+            http: HttpClient::with_tls(client_tls.clone()),
+            client_tls,
+            secret,
+            is_exposed: false,
+            admin_password: admin_password(settings)?,
+            link_keys,
+            policy: Mutex::new(Arc::new(policy)),
+            ledger: Default::default(),
+            logins: Logins::new(),
+            lobby: Default::default(),
+            sessions: Default::default(),
+        })
+    }
+
+    /// Notes that the broker can be reached from other machines.
+    pub fn expose(&mut self, insecure: bool) -> anyhow::Result<()> {
+        ensure!(
+            self.admin_password.as_deref() != Some(SAMPLE_ADMIN_PASSWORD),
+            "adminPwd is the sample file's, which everybody knows; choose another before listening beyond loopback"
+        );
+        self.is_exposed = !insecure;
+        if self.secret.is_none() {
+            tracing::warn!(
+                "anyone who can reach this broker can use and administer it (--insecure)"
+            );
+        } else if self.server_tls.is_none() {
+            tracing::warn!(
+                "without tls.cert and tls.key, passwords and messages cross the network in clear"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        locked(&self.policy).clone()
+    }
+
+    /// Where no users exist nothing can be checked, so the name is not believed.
+    async fn check_password(
+        &self,
+        policy: &Policy,
+        from: IpAddr,
+        user: &str,
+        password: &str,
+    ) -> Result<Identity, Refusal> {
+        if policy.users.is_empty() && !policy.login_required {
+            return Ok(Identity::Anonymous);
+        }
+        self.logins
+            .check_password(policy, from, user, password)
+            .await?;
+        Ok(Identity::User(user.into()))
+    }
+}
+
+pub(crate) fn tls_files(settings: &Settings) -> TlsFiles {
+    TlsFiles {
+        cert: settings.tls_cert.clone(),
+        key: settings.tls_key.clone(),
+        ca: settings.tls_ca.clone(),
+    }
+}
+
+fn admin_password(settings: &Settings) -> anyhow::Result<Option<String>> {
+    let Some(path) = &settings.admin_password_file else {
+        return Ok(settings
+            .admin_password
+            .as_ref()
+            .map(|password| password.expose().into()));
+    };
+    warn_unless_private(path);
+    match text::read_file(path)?.lines().next() {
+        Some(password) if !password.is_empty() => Ok(Some(password.into())),
+        _ => bail!(
+            "`{}` is empty; put the admin's password on its first line",
+            path.display()
+        ),
+    }
+}
+
+/// No code panics while it holds one of these, and their contents stay usable if it should.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,274 @@
+//! Who may do what, at one moment. No I/O.
+
+use std::collections::{BTreeMap, HashMap};
+
+use waypost_engine::{Access, Address, Rights};
+use waypost_settings::{DefaultAccess, matches_pattern};
+
+use super::password::Verifier;
+use super::records::{Fact, Grant, Records, Right, User};
+
+/// The user, and the role, that may do everything.
+pub(super) const ADMIN: &str = "admin";
+/// The role that may read metrics and the status.
+pub(crate) const MONITOR: &str = "monitor";
+/// The role that every caller has.
+pub(super) const EVERYONE: &str = "*";
+const SYSTEM_PREFIX: &str = "SYSTEM_";
+
+pub(crate) struct Policy {
+    pub(super) users: BTreeMap<String, User>,
+    pub(crate) login_required: bool,
+    domain: String,
+    default_access: DefaultAccess,
+    /// Grants on one name, by that name: the engine asks at every send.
+    exact: HashMap<String, Vec<Grant>>,
+    wild: Vec<Grant>,
+}
+
+impl Policy {
+    /// `admin` is the password in this broker's own settings, which beats the domain's record.
+    pub(super) fn new(
+        domain: &str,
+        default_access: DefaultAccess,
+        records: &Records,
+        admin: Option<&Verifier>,
+    ) -> Self {
+        let mut policy = Self {
+            users: BTreeMap::new(),
+            login_required: false,
+            domain: domain.into(),
+            default_access,
+            exact: HashMap::new(),
+            wild: Vec::new(),
+        };
+        for record in records.values() {
+            match record.fact.clone() {
+                Fact::User(user) => drop(policy.users.insert(user.name.clone(), user)),
+                Fact::Grant(grant) if grant.pattern.contains('*') => policy.wild.push(grant),
+                Fact::Grant(grant) => policy
+                    .exact
+                    .entry(grant.pattern.clone())
+                    .or_default()
+                    .push(grant),
+                Fact::Removed => {}
+            }
+        }
+        if let Some(verifier) = admin {
+            policy.users.insert(ADMIN.into(), admin_user(verifier));
+        }
+        policy
+    }
+
+    pub(super) fn grants(&self) -> impl Iterator<Item = &Grant> {
+        self.exact.values().flatten().chain(&self.wild)
+    }
+
+    pub(super) fn verifier(&self, user: &str) -> Option<&Verifier> {
+        self.users.get(user)?.verifier.as_ref()
+    }
+
+    pub(crate) fn has_users(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    pub(crate) fn has_role(&self, user: &str, role: &str) -> bool {
+        self.users
+            .get(user)
+            .is_some_and(|user| user.roles.contains(role))
+    }
+
+    /// Whether any grant matches the name.
+    pub(super) fn restricts(&self, name: &str) -> bool {
+        self.verdict(None, Right::Consumer, name, "").is_some()
+    }
+
+    pub(crate) fn is_admin(&self, user: &str) -> bool {
+        self.has_role(user, ADMIN)
+    }
+
+    pub(crate) fn admins(&self) -> impl Iterator<Item = &String> {
+        self.users.keys().filter(|user| self.is_admin(user))
+    }
+
+    /// `user` is `None` for a caller who has not logged in.
+    pub(crate) fn permits(&self, user: Option<&str>, right: Right, address: &Address) -> bool {
+        if self.login_required && !self.admits(user) {
+            return false;
+        }
+        let is_foreign = address.domain() != self.domain;
+        match address {
+            _ if user.is_some_and(|user| self.is_admin(user)) => true,
+            Address::Temporary { .. } | Address::Server { .. } => right != Right::Security,
+            // This broker cannot know another domain's grants, and reaches it with a broker's trust.
+            _ if is_foreign => {
+                let domain = format!("{}/", address.domain());
+                self.verdict(user, right, &address.to_string(), &domain)
+                    .unwrap_or_else(|| !self.login_required && self.is_all_open(right))
+            }
+            // These show, and can resend, the messages of every destination.
+            Address::System { name, .. } => self
+                .verdict(user, right, name, SYSTEM_PREFIX)
+                .unwrap_or_else(|| self.is_all_open(right)),
+            Address::Named { name, .. } => self
+                .verdict(user, right, name, "")
+                .unwrap_or_else(|| self.is_open(right)),
+        }
+    }
+
+    /// Whether the user has `security` on everything that the pattern can match.
+    pub(crate) fn may_grant(&self, user: &str, pattern: &str) -> bool {
+        let reaches_further = pattern.starts_with(SYSTEM_PREFIX) || pattern.contains('/');
+        // Taken as a name, a pattern's own stars can only be matched by stars.
+        self.is_admin(user)
+            || !reaches_further
+                && self.verdict(Some(user), Right::Security, pattern, "") == Some(true)
+    }
+
+    /// `None` if no grant matches the name. Only patterns that start with `prefix` count.
+    fn verdict(&self, user: Option<&str>, right: Right, name: &str, prefix: &str) -> Option<bool> {
+        let wild = self.wild.iter().filter(|grant| {
+            grant.pattern.starts_with(prefix) && matches_pattern(&grant.pattern, name)
+        });
+        let mut matching = self
+            .exact
+            .get(name)
+            .into_iter()
+            .flatten()
+            .chain(wild)
+            .peekable();
+        matching.peek()?;
+        let roles = user
+            .and_then(|user| self.users.get(user))
+            .map(|user| &user.roles);
+        let holds =
+            |role: &String| role == EVERYONE || roles.is_some_and(|roles| roles.contains(role));
+        Some(matching.any(|grant| grant.right == right && holds(&grant.role)))
+    }
+
+    fn is_open(&self, right: Right) -> bool {
+        self.default_access == DefaultAccess::Open && right != Right::Security
+    }
+
+    fn is_all_open(&self, right: Right) -> bool {
+        self.is_open(right) && self.exact.is_empty() && self.wild.is_empty()
+    }
+}
+
+impl Rights for Policy {
+    fn admits(&self, user: Option<&str>) -> bool {
+        user.map_or(!self.login_required, |user| self.users.contains_key(user))
+    }
+
+    fn allows(&self, user: Option<&str>, access: Access, address: &Address) -> bool {
+        let right = match access {
+            Access::Produce => Right::Producer,
+            Access::Consume => Right::Consumer,
+        };
+        self.permits(user, right, address)
+    }
+}
+
+pub(super) fn admin_user(verifier: &Verifier) -> User {
+    User {
+        name: ADMIN.into(),
+        verifier: Some(verifier.clone()),
+        roles: [ADMIN.into()].into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waypost_engine::{BrokerId, Config, DEAD_QUEUE};
+
+    use super::super::records::Record;
+    use super::*;
+    use Right::{Consumer, Producer, Security};
+
+    /// Each user has the role of the same name.
+    fn policy(default_access: DefaultAccess, grants: &[(&str, Right, &str)]) -> Policy {
+        let users = ["ann", "bob", ADMIN].map(|name| {
+            Fact::User(User {
+                name: name.into(),
+                verifier: None,
+                roles: [name.into()].into(),
+            })
+        });
+        let grants = grants.iter().map(|&(role, right, pattern)| {
+            Fact::Grant(Grant {
+                role: role.into(),
+                right,
+                pattern: pattern.into(),
+            })
+        });
+        let records = (users.into_iter().chain(grants).zip(0..))
+            .map(|(fact, key)| (format!("{key}"), Record::after(None, fact)));
+        Policy {
+            login_required: true,
+            ..Policy::new("sales", default_access, &records.collect(), None)
+        }
+    }
+
+    fn who(policy: &Policy, right: Right, name: &str) -> String {
+        let (address, _) =
+            Address::parse(name, &Config::new("sales", "A", BrokerId(1), "")).unwrap();
+        let callers = [None, Some("gone"), Some("ann"), Some("bob"), Some(ADMIN)].into_iter();
+        let allowed: Vec<_> = callers
+            .filter(|user| policy.permits(*user, right, &address))
+            .map(|user| user.unwrap_or("anonymous"))
+            .collect();
+        allowed.join(" ")
+    }
+
+    #[test]
+    fn any_matching_grant_suffices_and_the_rest_follow_the_default() {
+        let grants = [
+            ("ann", Consumer, "Stock.*"),
+            ("bob", Consumer, "Stock.X"),
+            ("*", Producer, "Stock.X"),
+        ];
+        let open = policy(DefaultAccess::Open, &grants);
+        assert_eq!(who(&open, Consumer, "Stock.X"), "ann bob admin");
+        assert_eq!(who(&open, Consumer, "sales/MQueues/Stock.Y"), "ann admin");
+        assert_eq!(who(&open, Producer, "Stock.X"), "ann bob admin");
+        assert_eq!(who(&open, Producer, "Stock.Y"), "admin");
+        assert_eq!(who(&open, Producer, "other"), "ann bob admin");
+        assert_eq!(who(&open, Security, "other"), "admin");
+        assert_eq!(
+            who(&policy(DefaultAccess::Deny, &grants), Producer, "other"),
+            "admin"
+        );
+    }
+
+    #[test]
+    fn system_and_foreign_destinations_must_be_granted_by_name() {
+        let none = policy(DefaultAccess::Open, &[]);
+        assert_eq!(who(&none, Consumer, DEAD_QUEUE), "ann bob admin");
+        assert_eq!(who(&none, Consumer, "billing/MQueues/x"), "admin");
+        let some = policy(
+            DefaultAccess::Open,
+            &[
+                ("ann", Consumer, "*"),
+                ("bob", Consumer, "SYSTEM_DEAD*"),
+                ("bob", Consumer, "billing/*"),
+            ],
+        );
+        assert_eq!(
+            who(&some, Consumer, &format!("sales/Servers/B/{DEAD_QUEUE}")),
+            "bob admin"
+        );
+        assert_eq!(who(&some, Consumer, "SYSTEM_MESSAGESNOOPER_QUEUE"), "admin");
+        assert_eq!(who(&some, Consumer, "billing/MQueues/x"), "bob admin");
+    }
+
+    #[test]
+    fn the_security_right_grants_no_more_than_it_covers() {
+        let policy = policy(
+            DefaultAccess::Open,
+            &[("ann", Security, "Stock.*"), ("bob", Security, "*")],
+        );
+        assert!(policy.may_grant("ann", "Stock.X") && policy.may_grant("ann", "Stock.eu.*"));
+        assert!(!policy.may_grant("ann", "Stock*") && !policy.may_grant("ann", "*"));
+        assert!(!policy.may_grant("bob", "SYSTEM_*") && !policy.may_grant("bob", "billing/*"));
+    }
+}

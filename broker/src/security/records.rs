@@ -1,0 +1,94 @@
+//! Users and grants as they are stored and passed between brokers: the later version of each wins.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::password::Verifier;
+
+/// What a role may do with a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Right {
+    Consumer,
+    Producer,
+    /// Administer it, and grant rights on it.
+    Security,
+}
+
+impl std::fmt::Display for Right {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Grant {
+    pub role: String,
+    pub right: Right,
+    /// A destination's name, in which `*` matches anything.
+    pub pattern: String,
+}
+
+impl Grant {
+    /// Sorts before every user's, so a broker that sees half of a refill has the grants that
+    /// restrict before the users that they restrict.
+    pub fn key(&self) -> String {
+        format!("grant:{}:{}:{}", self.role, self.right, self.pattern)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct User {
+    pub name: String,
+    /// `None` for a user who logs in only by certificate.
+    pub verifier: Option<Verifier>,
+    pub roles: BTreeSet<String>,
+}
+
+pub(super) fn user_key(name: &str) -> String {
+    format!("user:{name}")
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Fact {
+    User(User),
+    Grant(Grant),
+    /// Kept, or a broker that was away would bring back what was removed.
+    Removed,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// Microseconds since 1970, or one more than the version before if that is later.
+    pub version: u64,
+    pub fact: Fact,
+}
+
+impl Record {
+    pub fn after(previous: Option<&Self>, fact: Fact) -> Self {
+        let now = std::time::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_micros() as u64;
+        Self {
+            version: now.max(previous.map_or(0, |record| record.version.saturating_add(1))),
+            fact,
+        }
+    }
+}
+
+pub(super) type Records = BTreeMap<String, Record>;
+
+/// Of two records with one version, `theirs` wins.
+pub(super) fn merge(ours: &mut Records, theirs: Records) {
+    for (key, record) in theirs {
+        if ours
+            .get(&key)
+            .is_none_or(|known| known.version <= record.version)
+        {
+            ours.insert(key, record);
+        }
+    }
+}
