@@ -15,6 +15,7 @@ mod http;
 mod listener;
 mod monitor;
 mod ownership;
+mod relocation;
 mod replicated;
 mod security;
 mod server;

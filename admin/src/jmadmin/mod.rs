@@ -6,6 +6,7 @@ mod domain;
 mod factories;
 mod names;
 mod output;
+mod relocation;
 mod secure;
 mod servers;
 mod sessions;
@@ -84,6 +85,12 @@ enum Command {
     Role(users::Role),
     /// Make the secret, certificates and admin's password for a secured domain
     Secure(secure::Secure),
+    /// Change a destination's home while its clients work
+    Move(relocation::Move),
+    /// Move all of a server's destinations to another
+    Drain(relocation::Drain),
+    /// Copy a running server's SQLite store to a file, for `jmserv --replace`
+    Backup(relocation::Backup),
     /// Stop a server's brokers cleanly
     #[command(long_flag = "shutdown")]
     Shutdown(servers::Shutdown),
@@ -121,6 +128,9 @@ async fn run(mut flags: DomainFlags, command: Command) -> anyhow::Result<()> {
         Command::User(user) => user.run(domain).await,
         Command::Role(role) => role.run(domain).await,
         Command::Secure(secure) => secure.run(domain.output),
+        Command::Move(one) => one.run(domain).await,
+        Command::Drain(drain) => drain.run(domain).await,
+        Command::Backup(backup) => backup.run(domain).await,
         Command::Shutdown(shutdown) => shutdown.run(domain).await,
         Command::Forget(forget) => forget.run(domain).await,
     }

@@ -140,7 +140,11 @@ impl Secure {
 }
 
 fn broker_settings(host: &str) -> String {
-    let any = if host.contains(':') { "[::]" } else { "0.0.0.0" };
+    let any = if host.contains(':') {
+        "[::]"
+    } else {
+        "0.0.0.0"
+    };
     format!(
         "# Paths are relative to the folder that jmserv is started in.\n\
          listen={any}:5671\nhttp={any}:14081\nadvertise={host}\n\

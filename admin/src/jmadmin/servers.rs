@@ -11,6 +11,7 @@ use super::output::{Shown, counted, items, progress, text};
 
 /// A broker stops within 25 s.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const NAMES_SHOWN: usize = 12;
 
 pub async fn status(domain: &Domain) -> Result<()> {
     let status = domain.get(&["status"]).send().await?;
@@ -37,6 +38,9 @@ pub async fn status(domain: &Domain) -> Result<()> {
         .output
         .table(&status["brokers"], &columns, "no brokers")?;
     for broker in items(&status["brokers"]) {
+        if let Some(sentence) = share(broker) {
+            domain.output.done(broker, &sentence)?;
+        }
         for problem in items(&broker["problems"]) {
             domain.output.done(
                 problem,
@@ -45,6 +49,24 @@ pub async fn status(domain: &Domain) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// What a member of a cluster runs.
+fn share(broker: &Value) -> Option<String> {
+    let names = broker["runs"].as_array().filter(|all| !all.is_empty())?;
+    let shown: Vec<_> = names.iter().take(NAMES_SHOWN).map(text).collect();
+    let more = match broker["destinations"]
+        .as_u64()?
+        .saturating_sub(shown.len() as u64)
+    {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let (server, address) = (text(&broker["server"]), text(&broker["amqp"]));
+    Some(format!(
+        "{server} at {address} runs {}{more}",
+        shown.join(", ")
+    ))
 }
 
 fn state(broker: &Value) -> String {

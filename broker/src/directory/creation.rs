@@ -15,7 +15,7 @@ use waypost_settings::{DestinationKind, LiveChange};
 use waypost_store::{Created, Entry, EntryChange, EntryState, NewEntry};
 
 use super::catalogue::{binding_to, changed, is_system, kind_of, to_json};
-use super::{Directory, LiveSettings, live_settings, locked};
+use super::{Directory, LiveSettings, Move, live_settings, locked};
 use crate::Error;
 
 /// How many destinations are made at one time, so that they share syncs and requests.
@@ -137,7 +137,7 @@ impl Directory {
         ))
     }
 
-    fn own_name(&self, name: &str) -> Result<String, Error> {
+    pub(crate) fn own_name(&self, name: &str) -> Result<String, Error> {
         match Address::parse(name, &self.config)?.0 {
             Address::Named { domain, name } if domain == self.config.domain => Ok(name),
             Address::Named { domain, .. } => Err(Error::Invalid(format!(
@@ -158,6 +158,16 @@ impl Directory {
             Some(entry) if entry.state == EntryState::Deleting => {
                 self.finish_deletion(&entry).await?
             }
+            Some(entry) if entry.state == EntryState::Leaving => {
+                if let Some(holder) = self.depart(entry).await? {
+                    return Ok(holder);
+                }
+            }
+            Some(entry) if entry.state == EntryState::Arriving => {
+                if let Some(holder) = self.arrive(entry).await? {
+                    return Ok(holder);
+                }
+            }
             Some(entry) => return Ok(Holder::ThisServer(entry)),
             None => {}
         }
@@ -166,9 +176,10 @@ impl Directory {
         };
         match kind_of(&binding) {
             // Another server's `home` setting sent it here, or this store replaces a lost one.
-            Some(kind) if self.is_ours(&binding) => {
-                self.create_here(name, kind, binding.settings).await
-            }
+            Some(kind) if self.is_ours(&binding) => match Move::of(&binding.settings) {
+                Some(offer) => self.answer_offer(name, kind, offer).await,
+                None => self.create_here(name, kind, binding.settings).await,
+            },
             _ => Ok(Holder::Other(Box::new(binding))),
         }
     }
@@ -214,7 +225,7 @@ impl Directory {
         }
     }
 
-    async fn create_here(
+    pub(super) async fn create_here(
         &self,
         name: &str,
         kind: DestinationKind,

@@ -8,12 +8,13 @@ mod catalogue;
 mod client_ids;
 mod creation;
 mod locks;
+mod moves;
 mod neighbours;
 mod refill;
 mod resolve;
 mod subscriptions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -26,6 +27,7 @@ use waypost_store::Store;
 pub(crate) use catalogue::is_system;
 pub use catalogue::{LiveSettings, live_settings};
 pub(crate) use locks::NameGuard;
+pub(crate) use moves::Move;
 pub use refill::Conflict;
 
 use crate::cluster::Cluster;
@@ -53,6 +55,8 @@ pub struct Directory {
     subscriptions: subscriptions::Subscriptions,
     recent_settings: Mutex<Vec<Arc<DestinationSettings>>>,
     conflicts: Mutex<BTreeMap<String, String>>,
+    /// Names that have been offered to another server, whose answer is awaited.
+    departing: Mutex<HashSet<String>>,
     /// Something was left half done, and the catalogue must be compared with the naming service.
     refill_wanted: Notify,
     filled: watch::Sender<bool>,
@@ -85,6 +89,7 @@ impl Directory {
             subscriptions: Default::default(),
             recent_settings: Mutex::default(),
             conflicts: Mutex::default(),
+            departing: Mutex::default(),
             refill_wanted: Notify::new(),
             filled: watch::Sender::new(false),
         })

@@ -100,8 +100,8 @@ impl Directory {
                         is_system(&entry.name)
                             || binding == Some((Some(entry.kind), entry.settings))
                     }
-                    EntryState::Pending | EntryState::Deleting => false,
-                    EntryState::Temporary | EntryState::Arriving | EntryState::Leaving => true,
+                    EntryState::Temporary => true,
+                    _half_done => false,
                 };
                 (!agrees).then_some(entry.name)
             });
@@ -212,6 +212,11 @@ impl Directory {
         }
         if context == "Servers" || context == MARKS {
             self.want_survey();
+        }
+        if *context == self.config.queues_context
+            && self.concerns_a_move(name, change.entry.as_ref())
+        {
+            return Some(name.clone());
         }
         let is_bound_here = change.entry.as_ref().map(|entry| self.is_ours(entry));
         if *context != self.config.queues_context || is_bound_here == Some(false) || is_system(name)

@@ -4,6 +4,7 @@
 //! that runs it, and gathers lists from all of them.
 
 mod access;
+mod backup;
 mod call;
 mod console;
 mod destinations;
@@ -12,6 +13,7 @@ mod metrics;
 mod names;
 mod openapi;
 mod peers;
+mod relocation;
 mod route;
 mod servers;
 mod sessions;
@@ -50,6 +52,8 @@ fn routes() -> Vec<Route> {
         names::routes(),
         users::routes(),
         servers::routes(),
+        relocation::routes(),
+        backup::routes(),
         metrics::routes(),
         openapi::routes(),
         console::routes(),

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use waypost_engine::{Address, Resolution};
 use waypost_naming_service::{Broker as Peer, Name};
-use waypost_program::http_client::Response;
+use waypost_program::http_client::{Request, Response};
 use waypost_settings::DestinationKind;
 
 use super::call::{Answer, Call};
@@ -175,6 +175,19 @@ impl Call {
         Ok((status, [(header::CONTENT_TYPE, "application/json")], body).into_response())
     }
 
+    /// Begins a request to another broker, in the caller's name.
+    pub fn on_behalf(&self, method: Method, url: &str) -> Request {
+        let security = self.broker().security();
+        (self.api.http.request(method, url))
+            .header(HOPS, &self.hops().saturating_add(1).to_string())
+            .header(
+                "authorization",
+                &security.server_authorization(self.user.as_deref()),
+            )
+            .max_answer_bytes(1 << 30)
+            .timeout(ACTION_PATIENCE)
+    }
+
     pub async fn repeat_at(&self, url: &str) -> Result<Response, Error> {
         if self.hops() >= MAX_HOPS {
             return Err(Error::Unavailable(
@@ -186,24 +199,12 @@ impl Call {
             .uri
             .path_and_query()
             .map_or("/", |target| target.as_str());
-        let login = self
-            .broker()
-            .security()
-            .server_authorization(self.user.as_deref());
-        let request = (self
-            .api
-            .http
-            .request(self.head.method.clone(), &format!("{url}{target}")))
-        .header(HOPS, &(self.hops() + 1).to_string())
-        .body(self.body.clone())
-        .max_answer_bytes(1 << 30)
-        .timeout(if self.head.method == Method::GET {
-            REPORT_PATIENCE
-        } else {
-            ACTION_PATIENCE
-        });
+        let mut request = self.on_behalf(self.head.method.clone(), &format!("{url}{target}"));
+        if self.head.method == Method::GET {
+            request = request.timeout(REPORT_PATIENCE);
+        }
         request
-            .header("authorization", &login)
+            .body(self.body.clone())
             .send()
             .await
             .map_err(|error| Error::Unavailable(error.to_string()))

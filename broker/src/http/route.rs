@@ -20,6 +20,8 @@ use super::call::{Answer, Call, Refusal};
 use crate::Error;
 
 const MAX_JSON_BYTES: usize = 1 << 20;
+/// A page of rows, the last of which may be a large transaction's.
+const MAX_ARRIVAL_BYTES: usize = 64 << 20;
 
 /// A query parameter's name, JSON type and meaning.
 pub(super) type Parameter = (&'static str, &'static str, &'static str);
@@ -197,6 +199,7 @@ impl Route {
     ) -> Result<(Bytes, Vec<SemaphorePermit<'a>>), Refusal> {
         let limit_bytes = match self.takes {
             Some("Message") => api.broker.settings().max_message_size_bytes as usize,
+            Some("Arrival") => MAX_ARRIVAL_BYTES,
             _ => MAX_JSON_BYTES,
         };
         let (mut chunks, mut bytes, mut reserved) =

@@ -13,6 +13,8 @@ use super::route::Route;
 use super::survey::{self, Row};
 use crate::Error;
 
+const MAX_NAMES_RUN: usize = 1000;
+
 pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::new(
@@ -100,6 +102,9 @@ struct BrokerStatus {
     problems: Vec<String>,
     clients: u64,
     destinations: u64,
+    /// In a cluster, the names of the first destinations that this member runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runs: Option<Vec<String>>,
     depth: u64,
     dead_depth: u64,
     enqueued: u64,
@@ -168,6 +173,10 @@ async fn status_here(call: &Call) -> Result<BrokerStatus, Error> {
         problems: [reasons, broker.warnings()].concat(),
         clients: status.clients,
         destinations: named().count() as u64,
+        runs: broker.store().membership().map(|_| {
+            let names = named().map(|row| row.name.clone());
+            names.take(MAX_NAMES_RUN).collect()
+        }),
         depth: total(|row| row.depth),
         dead_depth: rows
             .iter()
