@@ -24,6 +24,7 @@ import javax.naming.NamingException;
 import javax.naming.NoPermissionException;
 import javax.naming.ServiceUnavailableException;
 import javax.net.ssl.HttpsURLConnection;
+import javax.net.ssl.SSLHandshakeException;
 
 /** Reads names over HTTP, from the first of several naming services that answers. */
 final class NamingClient {
@@ -131,6 +132,8 @@ final class NamingClient {
                 failures.put(service, answer.getString("message", "it is not a Waypost naming service"));
             } catch (UnknownHostException e) {
                 failures.put(service, "unknown host");
+            } catch (SSLHandshakeException e) {
+                failures.put(service, e.getMessage() + ", so check the host's name and waypost.tls.ca");
             } catch (IOException e) {
                 failures.put(service, String.valueOf(e.getMessage()));
             }

@@ -41,7 +41,7 @@ final class Settings {
         return values.get(key);
     }
 
-    /** One of the locator's settings, which may also be a variable of the process. */
+    /** A setting that may also be a variable of the process. */
     String variable(String key) {
         String value = get(key) != null ? get(key) : stripped(System.getenv(key));
         // Kubernetes sets OSAGENT_PORT=tcp://... in every pod once a service is named osagent.

@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.Hashtable;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
@@ -26,6 +27,7 @@ public final class Domain implements AutoCloseable {
 
     private final Path folder;
     private final boolean temporary;
+    private final Map<String, String> variables;
     private final List<Server> servers = new CopyOnWriteArrayList<>();
     private final List<String> adminFlags = new CopyOnWriteArrayList<>();
     private final AtomicInteger started = new AtomicInteger();
@@ -34,19 +36,28 @@ public final class Domain implements AutoCloseable {
 
     /** Keeps data and logs in a temporary folder, which closing removes. */
     public Domain() throws Exception {
-        this(Files.createTempDirectory("waypost-jms-"), true);
+        this(Map.of());
+    }
+
+    /** The same, with variables such as {@code WAYPOST_TLS_CA} for every program. */
+    public Domain(Map<String, String> variables) throws Exception {
+        this(Files.createTempDirectory("waypost-jms-"), true, variables);
     }
 
     /** Keeps data and logs in the given folder. */
-    public Domain(Path folder) throws Exception {
-        this(Files.createDirectories(folder).toAbsolutePath(), false);
+    public Domain(Path folder, Map<String, String> variables) throws Exception {
+        this(Files.createDirectories(folder).toAbsolutePath(), false, variables);
     }
 
-    private Domain(Path folder, boolean temporary) throws Exception {
+    private Domain(Path folder, boolean temporary, Map<String, String> variables) throws Exception {
+        this.variables = variables;
         this.folder = folder;
         this.temporary = temporary;
         Runtime.getRuntime().addShutdownHook(new Thread(this::end));
-        locator = start("osagent", new ProcessBuilder(binary("osagent"), "-a", "127.0.0.1", "-p", "0"));
+        ProcessBuilder agent = new ProcessBuilder(binary("osagent"), "-a", "127.0.0.1", "-p", "0");
+        agent.environment().keySet().removeIf(key -> key.startsWith("OSAGENT_"));
+        agent.environment().putAll(variables);
+        locator = start("osagent", agent);
         naming = namingService("NameService");
     }
 
@@ -145,6 +156,7 @@ public final class Domain implements AutoCloseable {
     public ProcessBuilder program(String name, String... arguments) {
         ProcessBuilder program = new ProcessBuilder(binary(name));
         program.command().addAll(List.of(arguments));
+        program.environment().putAll(variables);
         return findingLocator(program);
     }
 
@@ -165,7 +177,7 @@ public final class Domain implements AutoCloseable {
         return server;
     }
 
-    private static String binary(String name) {
+    public static String binary(String name) {
         String folder = System.getenv("WAYPOST_BIN");
         if (folder == null || !Files.isExecutable(Path.of(folder, name))) {
             throw new IllegalStateException("no " + name + " in WAYPOST_BIN (" + folder

@@ -10,11 +10,16 @@ import java.util.concurrent.CopyOnWriteArrayList;
 
 /** Stands between clients and a broker, so that a test can break their connections. */
 public final class Relay implements AutoCloseable {
-    private final ServerSocket listener = new ServerSocket(0, 50, InetAddress.getLoopbackAddress());
+    private final ServerSocket listener;
     private final List<Socket> sockets = new CopyOnWriteArrayList<>();
     private final List<Socket> deafened = new CopyOnWriteArrayList<>();
 
     public Relay(String brokerUrl) throws IOException {
+        this(brokerUrl, "127.0.0.1");
+    }
+
+    public Relay(String brokerUrl, String loopbackAddress) throws IOException {
+        listener = new ServerSocket(0, 50, InetAddress.getByName(loopbackAddress));
         URI broker = URI.create(brokerUrl);
         inBackground(() -> {
             while (!listener.isClosed()) {
@@ -24,7 +29,7 @@ public final class Relay implements AutoCloseable {
     }
 
     public String url() {
-        return "amqp://127.0.0.1:" + listener.getLocalPort();
+        return "amqp://" + listener.getInetAddress().getHostAddress() + ":" + listener.getLocalPort();
     }
 
     /** Present connections lose whatever the broker says from now on. */

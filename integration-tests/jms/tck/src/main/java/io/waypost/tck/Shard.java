@@ -50,7 +50,10 @@ final class Shard implements TestExecutionListener {
     }
 
     void run(List<String> classes) throws Exception {
-        try (Domain domain = new Domain(folder);
+        // With a domain secret, brokers require logins on loopback too.
+        Map<String, String> variables = !options.auth ? Map.of() : Map.of("WAYPOST_DOMAIN_SECRET_FILE",
+                Files.writeString(folder.resolve("secret"), UUID.randomUUID().toString()).toString());
+        try (Domain domain = new Domain(folder, variables);
                 PrintWriter out = new PrintWriter(Files.newBufferedWriter(folder.resolve(RESULTS)), true)) {
             results = out;
             startBrokers(domain);

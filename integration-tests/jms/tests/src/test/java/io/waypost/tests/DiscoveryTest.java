@@ -82,7 +82,7 @@ class DiscoveryTest extends Clients {
 
     @ParameterizedTest
     @CsvSource({"OSAGENT_PORT, many", "OSAGENT_PORT, 70000", "OSAGENT_ADDR, two words", "OSAGENT_ADDR_FILE, /no/file",
-        "waypost.timeout, 5s", "waypost.tls.ca, /no/file", "waypost.tls.keyStore, /no/file",
+        "waypost.timeout, 5s", "waypost.tls.ca, /no/file", "waypost.tls.cert, /no/file",
         "java.naming.provider.url, amqp://127.0.0.1:1", "java.naming.provider.url, http://"})
     void badSettingIsNamed(String key, String value) {
         assertMentions(assertThrows(ConfigurationException.class, () -> throughLocator(key, value)), key, value);
