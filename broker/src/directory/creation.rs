@@ -10,7 +10,8 @@ use futures_util::StreamExt;
 use serde_json::Value;
 use waypost_engine::{Address, Creation, Input, Release, Resolution};
 use waypost_naming_service::{Condition, Entry as Binding, Name, Operation};
-use waypost_rows::DestinationId;
+use waypost_program::secret::random_bytes;
+use waypost_rows::{DestinationId, Epoch};
 use waypost_settings::{DestinationKind, LiveChange};
 use waypost_store::{Created, Entry, EntryChange, EntryState, NewEntry};
 
@@ -231,9 +232,10 @@ impl Directory {
         kind: DestinationKind,
         settings: Value,
     ) -> Result<Holder, Error> {
-        let entry = self
-            .add(NewEntry::new(name, kind, EntryState::Pending).with_settings(settings))
-            .await?;
+        let mut entry = NewEntry::new(name, kind, EntryState::Pending).with_settings(settings);
+        // Gateways may hold sequences of a namesake that was deleted, or lost with its store.
+        entry.epoch_floor = Epoch(u16::from_le_bytes(random_bytes()).into());
+        let entry = self.add(entry).await?;
         match entry.state {
             EntryState::Pending => self.finish_creation(entry).await,
             EntryState::Deleting => Err(changed_meanwhile(name)),

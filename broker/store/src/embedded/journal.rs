@@ -104,18 +104,24 @@ impl Journal {
         slices.insert(0, IoSlice::new(&head));
         slices.push(IoSlice::new(&ZEROS[..size - used]));
 
-        self.make_room(self.position + size as u64)?;
+        self.make_room(size as u64)?;
         self.file.seek(SeekFrom::Start(self.position))?;
         write_all(&mut self.file, &mut slices)?;
         self.file.sync_data()?;
         self.position += size as u64;
+        self.length = self.length.max(self.position);
         Ok(size)
     }
 
     /// The label states only a length that is already on disk, so a shorter file was truncated.
-    fn make_room(&mut self, end: u64) -> io::Result<()> {
+    fn make_room(&mut self, size: u64) -> io::Result<()> {
+        let end = self.position + size;
         if end <= self.length {
             return Ok(());
+        }
+        // Writing a large record's room first would cost more than its slower sync does.
+        if size >= GROWTH_BYTES / 8 {
+            return self.write_label();
         }
         let mut length = self.length;
         while length < end + GROWTH_BYTES {

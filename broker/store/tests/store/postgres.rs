@@ -1,6 +1,6 @@
 //! The PostgreSQL store: sharing, leases, outages, refusals and size.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -12,7 +12,19 @@ use waypost_test_postgres::{PASSWORD, Postgres};
 use crate::contract::open;
 use crate::support::{Queue, eventually, noise};
 
-crate::contract_tests!(fresh);
+crate::contract_tests!(on_a_shared_server);
+
+/// A fresh store. Tests that run at the same time share a server, which is slow to make.
+fn on_a_shared_server() -> (Options, Arc<Postgres>) {
+    static RUNNING: Mutex<Weak<Postgres>> = Mutex::new(Weak::new());
+    let mut running = RUNNING.lock().unwrap();
+    let server = running
+        .upgrade()
+        .unwrap_or_else(|| Postgres::start().into());
+    *running = Arc::downgrade(&server);
+    let name = format!("S{}", fastrand::u64(..));
+    (options(&server.url(), &name), server)
+}
 
 fn fresh() -> (Options, Postgres) {
     let server = Postgres::start();
