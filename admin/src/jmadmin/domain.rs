@@ -9,6 +9,7 @@ use futures_util::future::select_ok;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::sync::OnceCell;
+use waypost_client::{Connection, ConnectionFactory, Credentials};
 use waypost_locator_agent::{Locator, ServiceKind};
 use waypost_naming_service::{Broker, ErrorKind, Name, NamingClient, NamingOptions};
 use waypost_program::cli::Usage;
@@ -16,7 +17,7 @@ use waypost_program::http_client::{HttpClient, Method, Request};
 use waypost_program::text;
 use waypost_program::tls::ClientTls;
 
-use super::output::Output;
+use super::output::{Output, items, text};
 
 const DEFAULT_DOMAIN: &str = "default";
 
@@ -102,7 +103,8 @@ impl Domain {
     /// The domain's name.
     pub async fn name(&self) -> Result<&str> {
         let choose = async || {
-            let domains = self.domains().await?;
+            // With no naming service, the next step says so, or finds a broker at the locator.
+            let domains = self.domains().await.unwrap_or_default();
             match domains.as_slice() {
                 [only] => Ok(only.clone()),
                 [_, ..] if !domains.iter().any(|name| name == DEFAULT_DOMAIN) => {
@@ -140,10 +142,7 @@ impl Domain {
     /// The HTTP URL of a broker that answers.
     pub async fn broker(&self) -> Result<&str> {
         let find = async || {
-            let urls = match self.brokers_in_naming().await {
-                Ok(brokers) => brokers.into_iter().map(|broker| broker.http).collect(),
-                Err(error) => self.brokers_at_locator().await.ok_or(error)?,
-            };
+            let urls = self.urls("http").await?;
             // All at once, so that one that hangs costs nothing.
             let probes = urls.iter().map(|url| {
                 let probe = self
@@ -161,6 +160,63 @@ impl Domain {
             }
         };
         Ok(self.broker.get_or_try_init(find).await?)
+    }
+
+    /// The `http` or `amqp` URLs of the domain's brokers; never none.
+    async fn urls(&self, scheme: &str) -> Result<Vec<String>> {
+        let urls: Vec<_> = match self.brokers_in_naming().await {
+            Ok(brokers) => brokers
+                .into_iter()
+                .flat_map(|broker| [broker.amqp, broker.http])
+                .collect(),
+            Err(error) => self.brokers_at_locator().await.ok_or(error)?,
+        };
+        Ok(urls
+            .into_iter()
+            .filter(|url| url.starts_with(scheme))
+            .collect())
+    }
+
+    /// A connection for a destination, at its home if that is up, and its address there.
+    pub async fn connect(
+        &self,
+        destination: &str,
+        client_id: Option<String>,
+    ) -> Result<(Connection, String)> {
+        self.hint(destination);
+        let (mut urls, mut address) = (Vec::new(), destination.to_owned());
+        if self.flags.broker.is_some() {
+            let status = self.get(&["status"]).send().await?;
+            let brokers = items(&status["brokers"])
+                .iter()
+                .filter(|broker| broker["server"] == status["server"]);
+            urls.extend(brokers.map(|broker| text(&broker["amqp"])));
+        } else {
+            let bound = match destination.contains("/MQueues/") {
+                true => Name::try_from(destination.to_owned()),
+                false => Name::new([self.name().await?, "MQueues", destination]),
+            };
+            if let Ok(entry) = async { self.naming.resolve_now(&bound?).await }.await {
+                urls = entry.endpoints;
+                address = entry
+                    .target
+                    .filter(|_| !urls.is_empty())
+                    .map_or(address, String::from);
+            }
+            // Through a link, the domain's own brokers would not know the name at the home.
+            if address == destination {
+                urls.extend(self.urls("amqp").await?);
+            }
+        }
+        let factory = ConnectionFactory::new(urls.join(",")).configure(|options| {
+            options.client_id = client_id;
+            options.tls_ca = self.flags.ca.clone();
+            options.credentials = self
+                .login
+                .as_ref()
+                .map(|(user, password)| Credentials::new(user, password));
+        });
+        Ok((factory.connect().await?, address))
     }
 
     /// Never empty.
@@ -200,7 +256,6 @@ impl Domain {
                 service.kind == ServiceKind::Broker && service.domain.as_deref() == Some(domain)
             })
             .flat_map(|service| service.addresses)
-            .filter(|address| address.starts_with("http"))
             .collect();
         (!urls.is_empty()).then_some(urls)
     }

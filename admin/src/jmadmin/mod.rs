@@ -6,10 +6,13 @@ mod domain;
 mod factories;
 mod names;
 mod output;
+mod receive;
 mod relocation;
 mod secure;
+mod send;
 mod servers;
 mod sessions;
+mod sink;
 mod users;
 
 use std::process::ExitCode;
@@ -59,6 +62,10 @@ enum Command {
     /// Give back the space of consumed messages now
     #[command(long_flag = "compact")]
     Compact(destinations::Named),
+    /// Send a message, or one for each line of standard input
+    Send(send::Send),
+    /// Write messages to standard output or a file, one a line
+    Receive(receive::Receive),
     /// Show a queue's messages without taking them
     Browse(dead::Browse),
     /// List, resend or delete dead messages
@@ -117,6 +124,8 @@ async fn run(mut flags: DomainFlags, command: Command) -> anyhow::Result<()> {
         Command::Purge(named) => named.act(domain, "purge").await,
         Command::Close(named) => named.act(domain, "close").await,
         Command::Compact(named) => named.act(domain, "compact").await,
+        Command::Send(send) => send.run(domain).await,
+        Command::Receive(receive) => receive.run(domain).await,
         Command::Browse(browse) => browse.run(domain).await,
         Command::Dead(dead) => dead.run(domain).await,
         Command::Status => servers::status(domain).await,

@@ -70,7 +70,6 @@ impl Call {
         self.parsed(name, str::parse)
     }
 
-    #[expect(dead_code, reason = "for the messaging routes")]
     pub fn duration(&self, name: &'static str) -> Result<Option<Duration>, Error> {
         self.parsed(name, parse_duration)
     }

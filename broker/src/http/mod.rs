@@ -7,8 +7,11 @@ mod access;
 mod backup;
 mod call;
 mod console;
+mod dead;
+mod deliveries;
 mod destinations;
 mod factories;
+mod messages;
 mod metrics;
 mod names;
 mod openapi;
@@ -39,6 +42,7 @@ struct Api {
     started: u64,
     http: HttpClient,
     survey: survey::Cache,
+    receivers: deliveries::Receivers,
     /// A permit for each byte of the request bodies in memory.
     body_budget: Semaphore,
 }
@@ -46,7 +50,10 @@ struct Api {
 /// Every route. Nothing is served that is not here, and the OpenAPI document is made from this.
 fn routes() -> Vec<Route> {
     let subjects = [
+        messages::routes(),
+        deliveries::routes(),
         destinations::routes(),
+        dead::routes(),
         sessions::routes(),
         factories::routes(),
         names::routes(),
@@ -70,6 +77,7 @@ pub(crate) fn router(broker: Broker) -> Router {
         started: broker.engine().now().wall,
         http: broker.security().http.clone(),
         survey: Default::default(),
+        receivers: Default::default(),
         body_budget: Semaphore::new(budget_bytes.clamp(8 << 20, u32::MAX.into()) as usize),
         broker,
     });

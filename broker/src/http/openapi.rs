@@ -84,7 +84,7 @@ fn content(name: &str) -> Value {
     };
     let mut content = json!({ "application/json": { "schema": schema } });
     if matches!(name, "Message" | "Delivery") {
-        content["*/*"] = json!({ "schema": { "type": "string", "description": "Without format=json: the message's body itself" } });
+        content["*/*"] = json!({ "schema": { "type": "string", "description": "With format=raw: the message's body itself" } });
     }
     content
 }

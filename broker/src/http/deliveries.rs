@@ -1,0 +1,224 @@
+//! Receiving over HTTP: a long poll takes one message, and a second request settles it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::IntoResponse;
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+use waypost_client::{Connection, Consumer, Delivery};
+use waypost_program::secret::random_id;
+
+use super::Api;
+use super::call::{self, Answer, Call, Refusal, count};
+use super::messages::{refused, to_json};
+use super::route::Access::User;
+use super::route::Route;
+use crate::Error;
+
+const MAX_HELD: usize = 10_000;
+const MAX_WAIT: Duration = Duration::from_secs(300);
+const MAX_HOLD: Duration = Duration::from_secs(3600);
+
+pub(super) fn routes() -> Vec<Route> {
+    let settling = |line, settle: fn(Delivery), summary| {
+        Route::new(line, User, move |call| settle_with(call, settle), summary).gives("Count")
+    };
+    vec![
+        Route::new(
+            "POST /v1/destinations/{name}/receive",
+            User,
+            receive,
+            "Take the next message and hold it until it is settled; 204 if none comes",
+        )
+        .query(&[
+            (
+                "wait",
+                "string",
+                "How long to wait for one: 30s by default, at most 5m",
+            ),
+            (
+                "hold",
+                "string",
+                "After this it comes again, as after a failure: 60s by default, at most 1h",
+            ),
+            (
+                "selector",
+                "string",
+                "Only a message that this JMS selector matches",
+            ),
+            (
+                "subscription",
+                "string",
+                "For a topic: a shared durable subscription, made on first use",
+            ),
+            (
+                "format",
+                "string",
+                "json (the default), or raw for the body alone with the header Waypost-Receipt",
+            ),
+        ])
+        .gives("Delivery"),
+        settling(
+            "POST /v1/deliveries/{receipt}/ack",
+            |delivery| drop(delivery.acknowledge()),
+            "Acknowledge a message; answered once that is stored",
+        ),
+        settling(
+            "POST /v1/deliveries/{receipt}/release",
+            |delivery| drop(delivery.release()),
+            "Give a message back as if it had not been received",
+        ),
+        settling(
+            "POST /v1/deliveries/{receipt}/fail",
+            |delivery| drop(delivery.fail()),
+            "Have a message redelivered, counting towards redeliveryLimit",
+        ),
+        settling(
+            "POST /v1/deliveries/{receipt}/reject",
+            |delivery| drop(delivery.reject("rejected over HTTP")),
+            "Send a message to the dead queue",
+        ),
+    ]
+}
+
+/// The messages that have been handed out and not settled, by receipt.
+#[derive(Default)]
+pub(super) struct Receivers(Mutex<HashMap<String, Held>>);
+
+struct Held {
+    delivery: Delivery,
+    connection: Connection,
+    _consumer: Consumer,
+    _timer: AbortOnDropHandle<()>,
+}
+
+impl Receivers {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Held>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn receive(call: Call) -> Answer {
+    let bounded = |name, default_seconds, most: Duration| match call.duration(name)? {
+        Some(time) if time > most => Err(Error::Invalid(format!(
+            "`{name}` is at most {} seconds; lower it",
+            most.as_secs()
+        ))),
+        time => Ok(time.unwrap_or(Duration::from_secs(default_seconds))),
+    };
+    let (wait, hold) = (
+        bounded("wait", 30, MAX_WAIT)?,
+        bounded("hold", 60, MAX_HOLD)?,
+    );
+    let is_raw = call.choice("format", &["json", "raw"])? == Some("raw");
+    if call.api.receivers.lock().len() >= MAX_HELD {
+        let message = format!("{MAX_HELD} messages are held over HTTP already; settle some first");
+        return Err(Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "limit",
+            message,
+        ));
+    }
+    call.broker().address(&call.destination())?;
+    let connection = call.connect().await?;
+    let consumer = match call.text("subscription") {
+        Some(name) => connection
+            .consumer(waypost_client::Destination::topic(call.destination()))
+            .shared_durable(name),
+        None => connection.consumer(call.destination()),
+    };
+    let mut consumer = consumer
+        .selector(call.text("selector").unwrap_or_default())
+        .limit(1)
+        .await
+        .map_err(refused)?;
+    let received = call
+        .broker()
+        .stopping()
+        .run_until_cancelled(consumer.receive_timeout(wait))
+        .await;
+    let Some(delivery) = received.ok_or(Error::Stopping)?.map_err(refused)? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    let receipt = random_id();
+    let mut response = match delivery.bytes().ok().filter(|_| is_raw) {
+        Some(bytes) => {
+            let usual = if delivery.text().is_ok() {
+                "text/plain; charset=utf-8"
+            } else {
+                "application/octet-stream"
+            };
+            let declared = delivery
+                .content_type()
+                .and_then(|declared| HeaderValue::from_str(declared).ok());
+            let content_type = (
+                header::CONTENT_TYPE,
+                declared.unwrap_or(HeaderValue::from_static(usual)),
+            );
+            // The sender chose the type, so no browser may run it as one of our pages.
+            (
+                [
+                    content_type,
+                    (
+                        header::CONTENT_SECURITY_POLICY,
+                        HeaderValue::from_static("sandbox"),
+                    ),
+                ],
+                bytes,
+            )
+                .into_response()
+        }
+        None => call::json(json!({ "receipt": receipt, "message": to_json(&delivery) }))?,
+    };
+    response.headers_mut().extend(
+        HeaderValue::from_str(&receipt)
+            .map(|value| (header::HeaderName::from_static("waypost-receipt"), value)),
+    );
+    // Under the lock, so that even the shortest hold finds its entry.
+    let mut held = call.api.receivers.lock();
+    let _timer = AbortOnDropHandle::new(tokio::spawn(give_up_after(
+        hold,
+        call.api.clone(),
+        receipt.clone(),
+    )));
+    held.insert(
+        receipt,
+        Held {
+            delivery,
+            connection,
+            _consumer: consumer,
+            _timer,
+        },
+    );
+    Ok(response)
+}
+
+async fn give_up_after(hold: Duration, api: Arc<Api>, receipt: String) {
+    let has_failed = api
+        .broker
+        .stopping()
+        .run_until_cancelled(tokio::time::sleep(hold))
+        .await
+        .is_some();
+    if let Some(held) = api.receivers.lock().remove(&receipt) {
+        drop(if has_failed {
+            held.delivery.fail()
+        } else {
+            held.delivery.release()
+        });
+    }
+}
+
+async fn settle_with(call: Call, settle: fn(Delivery)) -> Answer {
+    let held = call.api.receivers.lock().remove(call.part("receipt")).ok_or_else(|| {
+        Error::NotFound(
+            "this broker holds no message under that receipt: it is settled, or its `hold` ran out and it will come again".into(),
+        )
+    })?;
+    settle(held.delivery);
+    held.connection.close().await.map_err(refused)?;
+    count(1)
+}

@@ -1,0 +1,326 @@
+//! Sending and browsing over HTTP, as an ordinary client of this broker.
+
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+use waypost_client::{Connection, ErrorKind, Message};
+use waypost_engine::{Address, Resolution};
+use waypost_settings::DestinationKind;
+
+use super::call::{self, Answer, Call, Refusal};
+use super::route::Access::User;
+use super::route::{Parameter, Route};
+use crate::Error;
+
+/// A list of messages ends once it is this large, whatever its limit.
+const MAX_LIST_BYTES: usize = 64 << 20;
+
+pub(super) const FILTERS: &[Parameter] = &[
+    (
+        "selector",
+        "string",
+        "Only messages that this JMS selector matches",
+    ),
+    (
+        "origin",
+        "string",
+        "Only dead messages that came from this destination",
+    ),
+];
+
+pub(super) const LISTING: &[Parameter] = &[
+    (
+        "limit",
+        "integer",
+        "The most messages to give; 100 by default",
+    ),
+    ("maxBodyBytes", "integer", "Shorten longer bodies to this"),
+];
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(
+            "POST /v1/destinations/{name}/messages",
+            User,
+            send,
+            "Send the request's body as a message; answered once it is stored",
+        )
+        .query(&[
+            (
+                "property",
+                "array",
+                "key=value or key:TYPE=value; may be repeated",
+            ),
+            ("priority", "integer", "0 to 9; 4 by default"),
+            ("timeToLive", "string", "It expires after this duration"),
+            (
+                "delay",
+                "string",
+                "It is delivered no sooner than after this duration",
+            ),
+            ("persistent", "boolean", "True by default"),
+            (
+                "duplicateKey",
+                "string",
+                "A second message with this key is dropped, so the request can be repeated",
+            ),
+            ("correlationId", "string", "JMSCorrelationID"),
+            ("replyTo", "string", "JMSReplyTo"),
+            ("groupId", "string", "JMSXGroupID"),
+            ("type", "string", "JMSType"),
+            (
+                "format",
+                "string",
+                "raw (the default), or json for a whole Message",
+            ),
+        ])
+        .takes("Message")
+        .gives("Sent"),
+        Route::new(
+            "GET /v1/destinations/{name}/messages",
+            User,
+            browse,
+            "Show a queue's messages without taking them",
+        )
+        .query(FILTERS)
+        .query(LISTING)
+        .gives("[Message]"),
+    ]
+}
+
+impl Call {
+    /// A connection to this broker with the caller's rights.
+    pub async fn connect(&self) -> Result<Connection, Refusal> {
+        self.broker()
+            .connect("HTTP", self.user.as_deref())
+            .await
+            .map_err(refused)
+    }
+
+    /// The selector that [`FILTERS`] describe, and `more` conditions.
+    pub fn selector(&self, more: impl IntoIterator<Item = String>) -> Result<String, Error> {
+        let mut conditions = Vec::from_iter(more);
+        if let Some(selector) = self
+            .text("selector")
+            .filter(|selector| !selector.trim().is_empty())
+        {
+            // Alone, so that the position in an error is the caller's and no parenthesis escapes.
+            waypost_selector::Selector::parse(selector)
+                .map_err(|error| Error::Invalid(error.to_string()))?;
+            conditions.push(format!("({selector})"));
+        }
+        if let Some(origin) = self.text("origin") {
+            let origin = self.broker().address(origin)?;
+            conditions.push(format!(
+                "DeadOrigin IN ({}, {})",
+                quoted(&origin.to_string()),
+                quoted(&origin.bare())
+            ));
+        }
+        Ok(conditions.join(" AND "))
+    }
+
+    /// Fails where a client would create the destination, or wait for its home.
+    pub async fn require(&self, address: &Address) -> Result<Option<DestinationKind>, Error> {
+        let directory = self.broker().directory();
+        match directory.resolve(address, None, false).await {
+            Resolution::Here => Ok(Some(directory.entry(&address.bare()).await?.kind)),
+            Resolution::At { kind, .. } => Ok(kind),
+            Resolution::Down { reason, .. } | Resolution::Unknown(reason) => {
+                Err(Error::Unavailable(reason))
+            }
+            Resolution::Missing(reason) => Err(Error::NotFound(reason)),
+            Resolution::Refused(reason) => Err(Error::Refused(reason)),
+        }
+    }
+}
+
+/// Text as a selector's literal.
+pub(super) fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub(super) fn refused(error: waypost_client::Error) -> Refusal {
+    let (status, code) = match error.kind() {
+        _ if error.condition() == Some("amqp:link:message-size-exceeded") => {
+            (StatusCode::PAYLOAD_TOO_LARGE, "too-large")
+        }
+        ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not-found"),
+        ErrorKind::Unauthorized => (StatusCode::FORBIDDEN, "forbidden"),
+        ErrorKind::Invalid | ErrorKind::WrongBody => (StatusCode::BAD_REQUEST, "invalid"),
+        ErrorKind::LimitExceeded => (StatusCode::TOO_MANY_REQUESTS, "limit"),
+        ErrorKind::InUse | ErrorKind::Refused | ErrorKind::RolledBack => {
+            (StatusCode::CONFLICT, "refused")
+        }
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+    };
+    Refusal::new(status, code, error)
+}
+
+async fn send(call: Call) -> Answer {
+    let (destination, message) = (call.destination(), message_of(&call)?);
+    call.broker().address(&destination)?;
+    call.connect()
+        .await?
+        .send(destination, message)
+        .await
+        .map_err(refused)?;
+    call::json(json!({ "accepted": true }))
+}
+
+fn message_of(call: &Call) -> Result<Message, Error> {
+    let invalid = |error: waypost_message_json::InvalidMessage| Error::Invalid(error.to_string());
+    let mut message = match call.choice("format", &["raw", "json"])? {
+        Some("json") => waypost_message_json::from_json(&call.body)
+            .map_err(invalid)?
+            .into(),
+        _ => raw_message(call),
+    };
+    for property in call.texts("property") {
+        let (key, value) = waypost_message_json::parse_property(property).map_err(invalid)?;
+        message = message.with_property(key, value);
+    }
+    match call.number("priority")? {
+        Some(priority @ 0..=9) => message = message.with_priority(priority),
+        Some(priority) => {
+            return Err(Error::Invalid(format!(
+                "there is no priority {priority}; give 0 to 9"
+            )));
+        }
+        None => {}
+    }
+    if call.text("persistent").is_some() {
+        message = message.with_persistence(call.flag("persistent")?);
+    }
+    message = call
+        .duration("timeToLive")?
+        .into_iter()
+        .fold(message, Message::with_time_to_live);
+    message = call
+        .duration("delay")?
+        .into_iter()
+        .fold(message, Message::with_delay);
+    message = call
+        .texts("duplicateKey")
+        .fold(message, Message::with_duplicate_key);
+    message = call
+        .texts("correlationId")
+        .fold(message, Message::with_correlation_id);
+    message = call.texts("replyTo").fold(message, Message::with_reply_to);
+    message = call.texts("groupId").fold(message, Message::with_group);
+    Ok(call.texts("type").fold(message, Message::with_message_type))
+}
+
+/// A text message if the body is text in UTF-8, and otherwise a bytes message.
+fn raw_message(call: &Call) -> Message {
+    let declared = call.header("content-type").unwrap_or_default();
+    let essence = declared
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase();
+    // The last is what `curl -d` declares, whatever it sends.
+    let says_nothing = matches!(
+        essence.as_str(),
+        "" | "text/plain" | "application/x-www-form-urlencoded"
+    );
+    let is_text = says_nothing
+        || essence.starts_with("text/")
+        || essence.ends_with("json")
+        || essence.ends_with("xml");
+    match str::from_utf8(&call.body) {
+        Ok(text) if says_nothing => text.into(),
+        Ok(text) if is_text => Message::from(text).with_content_type(declared),
+        _ if essence.is_empty() || essence.ends_with("urlencoded") => call.body.clone().into(),
+        _ => Message::from(call.body.clone()).with_content_type(declared),
+    }
+}
+
+/// A body that cannot be decoded is given as bytes, so that such a message can still be taken.
+pub(super) fn to_json(message: &Message) -> Value {
+    let sections = message
+        .to_sections()
+        .unwrap_or_else(|_| waypost_wire::Message {
+            body: waypost_wire::Body::Data(vec![message.encode()]),
+            ..message.sections().clone()
+        });
+    waypost_message_json::to_json(&sections)
+}
+
+/// Messages being listed, within the bounds that [`LISTING`] describes.
+pub(super) struct MessageList {
+    items: Vec<Value>,
+    limit: usize,
+    max_body_bytes: usize,
+    bytes: usize,
+    more: bool,
+}
+
+impl MessageList {
+    pub fn new(call: &Call) -> Result<Self, Error> {
+        let (limit, max_body_bytes) = (
+            call.number("limit")?.unwrap_or(100),
+            call.number("maxBodyBytes")?.unwrap_or(usize::MAX),
+        );
+        Ok(Self {
+            items: Vec::new(),
+            limit,
+            max_body_bytes,
+            bytes: 0,
+            more: false,
+        })
+    }
+
+    /// Adds a queue's messages, each as `item` makes it of the message and its JSON.
+    pub async fn browse(
+        &mut self,
+        connection: &Connection,
+        queue: &Address,
+        selector: &str,
+        item: impl Fn(&Message, Value) -> Value,
+    ) -> Result<(), Refusal> {
+        let browser = connection
+            .consumer(queue.to_string())
+            .selector(selector)
+            .prefetch(16)
+            .browse();
+        let mut browser = browser.await.map_err(refused)?;
+        while let Some(message) = browser.next_message().await.map_err(refused)? {
+            self.more = self.items.len() >= self.limit || self.bytes > MAX_LIST_BYTES;
+            if self.more {
+                break;
+            }
+            let item = item(&message, self.shortened(to_json(&message)));
+            self.bytes += item.to_string().len();
+            self.items.push(item);
+        }
+        Ok(())
+    }
+
+    fn shortened(&self, mut message: Value) -> Value {
+        let body = call::setting_text(&message["body"]);
+        if body.len() > self.max_body_bytes {
+            message["body"] = body[..body.floor_char_boundary(self.max_body_bytes)].into();
+            message["truncated"] = true.into();
+        }
+        message
+    }
+
+    pub fn answer(self, unreachable: Vec<String>) -> Answer {
+        call::json(json!({ "items": self.items, "more": self.more, "unreachable": unreachable }))
+    }
+}
+
+async fn browse(call: Call) -> Answer {
+    let queue = call.broker().address(&call.destination())?;
+    let (mut list, selector) = (MessageList::new(&call)?, call.selector([])?);
+    if call.require(&queue).await? == Some(DestinationKind::Topic) {
+        let message = format!(
+            "`{queue}` is a topic, which cannot be browsed; `jmadmin subscriptions` shows its backlogs"
+        );
+        return Err(Error::Invalid(message).into());
+    }
+    list.browse(&call.connect().await?, &queue, &selector, |_, json| json)
+        .await?;
+    list.answer(Vec::new())
+}
