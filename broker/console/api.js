@@ -7,14 +7,15 @@
  * @param {string[]} path The components after /v1.
  * @param {Query} query
  * @param {unknown} [body]
+ * @param {Record<string, string>} [headers]
  * @returns {Promise<any>}
  */
-export async function call(method, path, query = {}, body) {
+export async function call(method, path, query = {}, body, headers) {
   const given = Object.entries(query).filter(([, value]) => (value ?? "") !== "");
   const parameters = new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
   const response = await fetch(`v1/${path.map(encodeURIComponent).join("/")}?${parameters}`, {
     method,
-    headers: { "content-type": "application/json" },
+    headers: { "content-type": "application/json", ...headers },
     body: JSON.stringify(body),
   }).catch(() => {
     throw new Error("The broker does not answer. The console carries on when it is back.");
@@ -26,3 +27,8 @@ export async function call(method, path, query = {}, body) {
 
 /** @type {(path: string[], query?: Query) => Promise<any>} */
 export const get = (path, query) => call("GET", path, query);
+
+/** @type {(user: string, password: string) => Record<string, string>} */
+export const withPassword = (user, password) => ({
+  authorization: `Basic ${btoa(String.fromCodePoint(...new TextEncoder().encode(`${user}:${password}`)))}`,
+});

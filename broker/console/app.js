@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { byId, html, pageLink, update } from "./dom.js";
 import { brief, sentence } from "./format.js";
+import { showSession } from "./session.js";
 import { clients } from "./views/clients.js";
 import { dead } from "./views/dead.js";
 import { destination } from "./views/destination.js";
@@ -13,6 +14,7 @@ import { names } from "./views/names.js";
 import { overview } from "./views/overview.js";
 import { subscriptions } from "./views/subscriptions.js";
 import { transactions } from "./views/transactions.js";
+import { users } from "./views/users.js";
 
 const REFRESH_MILLIS = 2000;
 
@@ -28,6 +30,7 @@ const PAGES = [
   { path: "transactions", title: "Transactions", open: transactions, alarm: "inDoubt" },
   { path: "factories", title: "Factories", open: factories },
   { path: "names", title: "Names", open: names },
+  { path: "users", title: "Users", open: users },
 ];
 
 const menu = PAGES.filter((page) => !page.under).map((page) => {
@@ -68,6 +71,7 @@ async function load() {
     current.isStale = false;
     let trouble = "";
     try {
+      await showSession();
       const status = await get(["status"], { cached: true });
       showStatus(status);
       await current.view.load(status);

@@ -3,7 +3,7 @@
 import { button, byId, html, refresh } from "./dom.js";
 import { sentence } from "./format.js";
 
-/** @typedef {{name: string, label: string, hint?: string, value?: string, rows?: number, choices?: string[], required?: boolean}} Field */
+/** @typedef {{name: string, label: string, hint?: string, value?: string, rows?: number, choices?: string[], required?: boolean, type?: string, autocomplete?: string}} Field */
 
 let toastTimer = 0;
 
@@ -15,8 +15,8 @@ function toast(text) {
 }
 
 /** @param {Field} field */
-function input({ name, label, hint, value, rows, choices, required }) {
-  const attributes = { name, required, autocomplete: "off", spellcheck: "false" };
+function input({ name, label, hint, value, rows, choices, required, type, autocomplete = "off" }) {
+  const attributes = { name, required, type, autocomplete, spellcheck: "false" };
   const control = choices
     ? html("select", attributes, ...choices.map((choice) => html("option", { value: choice }, choice)))
     : html(rows ? "textarea" : "input", { ...attributes, rows });

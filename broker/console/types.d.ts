@@ -150,3 +150,29 @@ interface Binding {
   kind: string;
   detail: string;
 }
+
+interface Session {
+  user: string | null;
+  loginRequired: boolean;
+  hasUsers: boolean;
+}
+
+interface User {
+  name: string;
+  roles: string[];
+  hasPassword: boolean;
+}
+
+type Right = "consumer" | "producer" | "security";
+
+interface Role extends Record<Right, string[]> {
+  name: string;
+  users: string[];
+}
+
+interface Grant {
+  role: string;
+  right: Right;
+  pattern: string;
+  users: string[];
+}

@@ -20,10 +20,11 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files! {
     "index.html" "icon.svg" "style.css"
-    "api.js" "app.js" "chart.js" "dialog.js" "dom.js" "format.js" "map.js" "table.js"
+    "api.js" "app.js" "chart.js" "dialog.js" "dom.js" "format.js" "map.js" "session.js" "table.js"
     "views/clients.js" "views/dead.js" "views/destination.js" "views/destinations.js"
     "views/factories.js" "views/forwards.js" "views/listing.js" "views/messages.js"
     "views/names.js" "views/overview.js" "views/subscriptions.js" "views/transactions.js"
+    "views/users.js"
 };
 
 pub(super) fn routes() -> Vec<Route> {
