@@ -15,6 +15,7 @@ use waypost_store::Store;
 
 use crate::dead_letters::Carriers;
 use crate::driver::Transport;
+use crate::forward::Forwards;
 use crate::security::Security;
 use crate::{Directory, EngineHandle, Error};
 
@@ -32,6 +33,7 @@ struct Parts {
     services: TaskTracker,
     connections: TaskTracker,
     carriers: Carriers,
+    forwards: Forwards,
     faults: Mutex<BTreeMap<&'static str, String>>,
 }
 
@@ -50,6 +52,7 @@ impl Broker {
             services: TaskTracker::new(),
             connections: TaskTracker::new(),
             carriers: Carriers::default(),
+            forwards: Forwards::default(),
             faults: Mutex::default(),
         }))
     }
@@ -130,6 +133,10 @@ impl Broker {
         options.send_timeout += self.config().send_timeout;
         options.request_timeout += self.config().send_timeout;
         ConnectionFactory::connect_over(self.pipe(purpose, user), options).await
+    }
+
+    pub(crate) fn forwards(&self) -> &Forwards {
+        &self.0.forwards
     }
 
     pub(crate) fn carriers(&self) -> &Carriers {

@@ -10,6 +10,7 @@ mod errands;
 mod error;
 mod factories;
 
+mod forward;
 mod housekeeping;
 mod http;
 mod listener;

@@ -28,7 +28,8 @@ use crate::cluster::Seat;
 use crate::security::{self, DEFAULT_AMQP_PORT, Security};
 use crate::standalone::Companions;
 use crate::{
-    Broker, Directory, EngineHandle, driver, factories, housekeeping, http, listener, monitor,
+    Broker, Directory, EngineHandle, driver, factories, forward, housekeeping, http, listener,
+    monitor,
 };
 
 const DEFAULT_HTTP_PORT: u16 = 14081;
@@ -221,6 +222,7 @@ impl Server {
             directory.clone().run(),
         )));
         factories::start(broker).await?;
+        forward::start(broker).await?;
         monitor::start(broker)?;
         serve_http(broker, http);
 

@@ -251,6 +251,11 @@ impl Message {
         &mut self.head
     }
 
+    /// The message annotations, which can change while the rest stays byte for byte.
+    pub fn annotations_mut(&mut self) -> &mut wire::Fields {
+        &mut self.head.message_annotations
+    }
+
     /// Every AMQP section, decoded.
     pub fn to_sections(&self) -> Result<wire::Message> {
         let wire::Message { body, footer, .. } = self.decode_body()?;

@@ -4,6 +4,7 @@ mod dead;
 mod destinations;
 mod domain;
 mod factories;
+mod forwards;
 mod names;
 mod output;
 mod receive;
@@ -81,6 +82,9 @@ enum Command {
     Transactions(sessions::Transactions),
     /// Show the naming tree, or link to another naming service
     Names(names::Names),
+    /// Carry messages to another destination, another broker or a web service
+    #[command(subcommand)]
+    Forward(forwards::Forward),
     /// Manage named connection factories
     #[command(subcommand)]
     Factory(factories::Factory),
@@ -133,6 +137,7 @@ async fn run(mut flags: DomainFlags, command: Command) -> anyhow::Result<()> {
         Command::Subscriptions(subscriptions) => subscriptions.run(domain).await,
         Command::Transactions(transactions) => transactions.run(domain).await,
         Command::Names(names) => names.run(domain).await,
+        Command::Forward(forward) => forward.run(domain).await,
         Command::Factory(factory) => factory.run(domain).await,
         Command::User(user) => user.run(domain).await,
         Command::Role(role) => role.run(domain).await,

@@ -13,6 +13,7 @@ use waypost_naming_service::{Kind, Name};
 use waypost_settings::{DestinationKind, LiveChange, SettingInForce, matches_pattern};
 
 use super::call::{self, Answer, Call, Refusal, count, setting_text};
+use super::forwards;
 use super::peers::{Listing, Place};
 use super::route::Access::{Administrator, Security};
 use super::route::{PAGING, Route};
@@ -342,6 +343,7 @@ async fn detail_here(call: &Call, address: &Address) -> Result<Value, Error> {
     let report = exact_report(broker, address).await?;
     let transactions = broker.engine().call(Engine::transactions).await?;
     let mut findings = why::explain(&report, &transactions, now);
+    findings.extend(forwards::findings(broker, address));
     if report.blocked_by.is_none() {
         let reasons = broker.unready_reasons().await.into_iter();
         findings.extend(reasons.map(|reason| {
@@ -491,7 +493,9 @@ async fn delete(call: Call, address: Address) -> Answer {
         .iter()
         .filter(|one| one.durable && one.name.is_some())
         .count();
+    let forwards = forwards::using(&call, &address).await?;
     let contents = [
+        (forwards.len() as u64, "forward"),
         (report.depth + report.staged, "message"),
         (report.consumers, "consumer"),
         (durable as u64, "durable subscription"),
@@ -508,6 +512,9 @@ async fn delete(call: Call, address: Address) -> Answer {
             "`{name}` has {contents}; add --force to delete all that with it"
         ))
         .into());
+    }
+    if matches!(address, Address::Named { .. }) {
+        forwards::delete_all(&call, forwards).await?;
     }
     broker.directory().delete(&name).await?;
     count(report.depth)

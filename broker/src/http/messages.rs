@@ -10,6 +10,7 @@ use super::call::{self, Answer, Call, Refusal};
 use super::route::Access::User;
 use super::route::{Parameter, Route};
 use crate::Error;
+use crate::forward::{PASSES_ANNOTATION, PASSES_HEADER};
 
 /// A list of messages ends once it is this large, whatever its limit.
 const MAX_LIST_BYTES: usize = 64 << 20;
@@ -175,6 +176,12 @@ fn message_of(call: &Call) -> Result<Message, Error> {
             .into(),
         _ => raw_message(call),
     };
+    if let Some(passes) = call
+        .header(PASSES_HEADER)
+        .and_then(|count| count.parse::<u64>().ok())
+    {
+        message.annotations_mut().insert(PASSES_ANNOTATION, passes);
+    }
     for property in call.texts("property") {
         let (key, value) = waypost_message_json::parse_property(property).map_err(invalid)?;
         message = message.with_property(key, value);

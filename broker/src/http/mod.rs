@@ -11,6 +11,7 @@ mod dead;
 mod deliveries;
 mod destinations;
 mod factories;
+mod forwards;
 mod messages;
 mod metrics;
 mod names;
@@ -56,6 +57,7 @@ fn routes() -> Vec<Route> {
         dead::routes(),
         sessions::routes(),
         factories::routes(),
+        forwards::routes(),
         names::routes(),
         users::routes(),
         servers::routes(),

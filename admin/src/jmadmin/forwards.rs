@@ -1,0 +1,101 @@
+//! Forwards.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use waypost_program::http_client::Method;
+
+use super::domain::Domain;
+use super::output::{Shown, items, text};
+
+const EXAMPLES: &str = "\
+Examples:
+  jmadmin forward add eu --from prices --to prices.eu --selector \"region = 'eu'\"
+  jmadmin forward add out --from outbox --to amqp://user:password@other:5672/orders
+  jmadmin forward add hook --from orders --to https://shop.example/orders --workers 4";
+
+#[derive(clap::Subcommand)]
+pub enum Forward {
+    /// Carry a source's messages to a target from now on
+    #[command(alias = "create", after_help = EXAMPLES)]
+    Add {
+        name: String,
+        /// A queue, a topic, or amqp://[USER:PASSWORD@]HOST[:PORT]/ADDRESS
+        #[arg(long, visible_alias = "source", value_name = "SOURCE")]
+        from: String,
+        /// A queue, a topic, an amqp:// URL, or an http:// URL to POST each message to
+        #[arg(long, visible_alias = "target", value_name = "TARGET")]
+        to: String,
+        /// Only messages that match this; of several, any may match
+        #[arg(long = "selector", value_name = "SELECTOR")]
+        selectors: Vec<String>,
+        /// How many carry messages at once; more than one gives up their order
+        #[arg(long, default_value_t = 1)]
+        workers: u32,
+    },
+    /// Show the forwards, and what holds each up
+    List,
+    /// Delete a forward; from a topic, what it has not carried yet goes with it
+    Delete { name: String },
+}
+
+impl Forward {
+    pub async fn run(self, domain: &Domain) -> Result<()> {
+        match self {
+            Self::Add {
+                name,
+                from,
+                to,
+                selectors,
+                workers,
+            } => {
+                let body = json!({ "source": from, "target": to, "selectors": selectors, "workers": workers });
+                let answer = domain
+                    .call(Method::PUT, &["forwards", &name])
+                    .body(body)
+                    .send()
+                    .await?;
+                let route = format!(
+                    "from {} to {}",
+                    text(&answer["source"]),
+                    text(&answer["target"])
+                );
+                let sentence = match answer["created"] == true {
+                    true => format!("added the forward {name}, {route}"),
+                    false => format!("the forward {name} exists already, {route}"),
+                };
+                domain.output.done(&answer, &sentence)
+            }
+            Self::List => {
+                let columns = [
+                    ("NAME", "name", Shown::Text),
+                    ("FROM", "source", Shown::Text),
+                    ("TO", "target", Shown::Text),
+                    ("SELECTORS", "", Shown::By(selectors)),
+                    ("WORKERS", "workers", Shown::Number),
+                    ("SERVER", "server", Shown::Text),
+                    ("CARRIED", "forwarded", Shown::Number),
+                    ("STATE", "", Shown::By(state)),
+                ];
+                let listing = domain.get(&["forwards"]).send().await?;
+                domain.output.listing(&listing, &columns, "no forwards")
+            }
+            Self::Delete { name } => {
+                let answer = domain
+                    .call(Method::DELETE, &["forwards", &name])
+                    .send()
+                    .await?;
+                domain
+                    .output
+                    .done(&answer, &format!("deleted the forward {name}"))
+            }
+        }
+    }
+}
+
+fn selectors(row: &Value) -> String {
+    Vec::from_iter(items(&row["selectors"]).iter().map(text)).join(" or ")
+}
+
+fn state(row: &Value) -> String {
+    row["problem"].as_str().unwrap_or("running").into()
+}

@@ -1,0 +1,409 @@
+//! A forward's workers. Each is a client of its own, which starts afresh after any failure.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use waypost_client::{
+    Acknowledge, Connection, ConnectionFactory, Consumer, ConsumerBuilder, Delivery, Destination,
+    Message, Producer, TransactedSession, Value,
+};
+use waypost_selector::Selector;
+use waypost_wire::{MessageView, condition};
+
+use super::definition::{End, Forward, Url};
+use super::web::{Listener, Strike};
+use crate::Broker;
+use crate::batch::{self, Batch};
+
+/// Counts the forwards that a message has passed, in AMQP and in HTTP.
+pub(crate) const PASSES_ANNOTATION: &str = "x-opt-waypost-forwarded";
+pub(crate) const PASSES_HEADER: &str = "waypost-forwarded";
+/// A message that has passed this many is going round a loop that no one domain could see.
+const MAX_PASSES: u64 = 16;
+const RESENT_ANNOTATION: &str = "x-opt-waypost-resent";
+const SUBSCRIPTION_ANNOTATION: &str = "x-opt-waypost-subscription";
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A target that takes longer than this is reported, and a stop waits no longer for it.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A forward that runs here.
+pub(super) struct Job {
+    pub name: String,
+    pub forward: Forward,
+    broker: Broker,
+    stop: CancellationToken,
+    forwarded: AtomicU64,
+    problem: watch::Sender<Option<String>>,
+}
+
+pub(super) struct Crew {
+    pub job: Arc<Job>,
+    workers: Vec<JoinHandle<()>>,
+    stop: DropGuard,
+}
+
+impl Crew {
+    pub fn start(broker: &Broker, name: &str, forward: Forward) -> Self {
+        let stop = broker.stopping().child_token();
+        let job = Arc::new(Job {
+            name: name.into(),
+            forward,
+            broker: broker.clone(),
+            stop: stop.clone(),
+            forwarded: AtomicU64::new(0),
+            problem: watch::Sender::new(None),
+        });
+        let worker = |_| {
+            broker.services().spawn(
+                Worker {
+                    job: job.clone(),
+                    suspects: 0,
+                    pause: FIRST_PAUSE,
+                }
+                .run(),
+            )
+        };
+        Self {
+            workers: (0..job.forward.workers).map(worker).collect(),
+            job,
+            stop: stop.drop_guard(),
+        }
+    }
+
+    pub async fn stop(self) {
+        drop(self.stop);
+        futures_util::future::join_all(self.workers).await;
+    }
+}
+
+impl Job {
+    pub fn forwarded(&self) -> u64 {
+        self.forwarded.load(Ordering::Relaxed)
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.problem.borrow().clone()
+    }
+
+    fn report(&self, problem: Option<String>) {
+        match (self.problem.send_replace(problem.clone()), problem) {
+            (None, Some(problem)) => {
+                tracing::warn!("the forward `{}` is held up: {problem}", self.name)
+            }
+            (Some(_), None) => tracing::info!("the forward `{}` goes on", self.name),
+            _ => {}
+        }
+    }
+
+    /// Awaits something that the target must do.
+    async fn watch<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Ok(outcome) = tokio::time::timeout(PATIENCE, &mut work).await {
+            return outcome;
+        }
+        if self.problem().is_none() {
+            self.report(Some(format!(
+                "it waits for {}, which is slow, full or down",
+                self.forward.target
+            )));
+        }
+        work.await
+    }
+}
+
+/// How a batch gets to the target.
+enum Outlet {
+    /// Exactly once.
+    Transaction(TransactedSession, Producer),
+    /// At least once.
+    Link(Producer),
+    Web(Listener),
+}
+
+struct Worker {
+    job: Arc<Job>,
+    /// The target refused a batch for one message's sake; so many are sent singly to find it.
+    suspects: usize,
+    pause: Duration,
+}
+
+impl Worker {
+    async fn run(mut self) {
+        let stop = self.job.stop.clone();
+        while !stop.is_cancelled() {
+            let mut connections = Vec::new();
+            let overdue = async {
+                stop.cancelled().await;
+                tokio::time::sleep(PATIENCE).await;
+            };
+            let outcome = tokio::select! {
+                outcome = Box::pin(self.work(&mut connections)) => outcome,
+                () = overdue => Ok(()),
+            };
+            for connection in connections {
+                let _ = tokio::time::timeout(PATIENCE, connection.close()).await;
+            }
+            if let Err(error) = outcome {
+                self.job.report(Some(format!("{error:#}")));
+                stop.run_until_cancelled(tokio::time::sleep(self.pause))
+                    .await;
+                self.pause = LONGEST_PAUSE.min(self.pause * 2);
+            }
+        }
+    }
+
+    /// Returns `Ok` on a stop, or to start afresh at once.
+    async fn work(&mut self, connections: &mut Vec<Connection>) -> anyhow::Result<()> {
+        let job = self.job.clone();
+        let (mut consumer, outlet) = open(&job, connections).await?;
+        // A foreign broker may ignore a selector without saying so.
+        let is_foreign =
+            matches!(job.forward.source, End::Broker(_)) && !job.forward.selectors.is_empty();
+        let selector = is_foreign
+            .then(|| Selector::parse(&job.forward.selector()))
+            .transpose()?;
+        loop {
+            let receiving = job.stop.run_until_cancelled(next(&job, &mut consumer));
+            let Some(first) = receiving.await else {
+                return Ok(());
+            };
+            let first =
+                first.with_context(|| format!("cannot receive from {}", job.forward.source))?;
+            let is_single = self.suspects > 0 || matches!(outlet, Outlet::Web(_));
+            let mut batch = Batch::gather(
+                first,
+                &mut consumer,
+                if is_single { 1 } else { batch::MAX_MESSAGES },
+            );
+            self.suspects = self.suspects.saturating_sub(1);
+            ensure!(
+                selector.as_ref().is_none_or(|selector| batch
+                    .0
+                    .iter()
+                    .all(|delivery| selects(selector, delivery))),
+                "{} ignores selectors; add the forward without them",
+                job.forward.source
+            );
+            for looping in batch
+                .0
+                .extract_if(.., |delivery| passes(delivery) >= MAX_PASSES)
+            {
+                self.give_up(
+                    looping,
+                    &format!("it has passed {MAX_PASSES} forwards, so they form a loop"),
+                );
+            }
+            let count = batch.0.len() as u64;
+            match job.watch(outlet.carry(&job.name, &mut batch)).await {
+                Ok(()) => {
+                    job.forwarded.fetch_add(count, Ordering::Relaxed);
+                    job.report(None);
+                    self.pause = FIRST_PAUSE;
+                }
+                Err(error) if error.is::<Strike>() => {
+                    job.report(Some(format!(
+                        "{} failed a message: {error}",
+                        job.forward.target
+                    )));
+                }
+                Err(error) => return self.blame(batch, error),
+            }
+        }
+    }
+
+    /// A message that the target can never take must not hold up the rest for ever.
+    fn blame(&mut self, mut batch: Batch, error: anyhow::Error) -> anyhow::Result<()> {
+        let refusal = error
+            .downcast_ref()
+            .and_then(waypost_client::Error::condition);
+        if !matches!(
+            refusal,
+            Some(condition::MESSAGE_SIZE_EXCEEDED | condition::DECODE_ERROR)
+        ) || batch.0.is_empty()
+        {
+            return Err(error.context(format!("cannot send to {}", self.job.forward.target)));
+        }
+        match batch.0.len() {
+            1 => self.give_up(batch.0.remove(0), &error.to_string()),
+            count => self.suspects = count,
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, delivery: Delivery, reason: &str) {
+        tracing::warn!(
+            "the forward `{}` rejects a message: {reason}",
+            self.job.name
+        );
+        delivery.reject(reason);
+    }
+}
+
+/// A forward that has nothing to carry has no problem.
+async fn next(job: &Job, consumer: &mut Consumer) -> waypost_client::Result<Delivery> {
+    if let Ok(received) = tokio::time::timeout(PATIENCE, consumer.receive()).await {
+        return received;
+    }
+    job.report(None);
+    consumer.receive().await
+}
+
+impl Outlet {
+    /// Settles what it has carried, and leaves the rest in the batch.
+    async fn carry(&self, name: &str, batch: &mut Batch) -> anyhow::Result<()> {
+        match self {
+            Self::Transaction(session, producer) => {
+                batch.commit(session, producer, passed_on).await?
+            }
+            Self::Link(producer) => {
+                let (mut accepted, mut outcome) = (0, Ok(()));
+                for receipt in batch.send(producer, passed_on).await? {
+                    outcome = receipt.await;
+                    if outcome.is_err() {
+                        break;
+                    }
+                    accepted += 1;
+                }
+                batch
+                    .0
+                    .drain(..accepted)
+                    .for_each(|delivery| drop(delivery.acknowledge()));
+                outcome?;
+            }
+            Self::Web(listener) => listener.post(name, batch).await?,
+        }
+        Ok(())
+    }
+}
+
+async fn open(job: &Job, connections: &mut Vec<Connection>) -> anyhow::Result<(Consumer, Outlet)> {
+    let Forward { source, target, .. } = &job.forward;
+    let own = job
+        .broker
+        .connect(&format!("forward {}", job.name), None)
+        .await?;
+    connections.push(own.clone());
+    let mut reach = async |end: &End| match end {
+        End::Broker(url) => {
+            let connection = dial(url).await?;
+            connections.push(connection.clone());
+            Ok::<_, waypost_client::Error>(connection)
+        }
+        End::Destination(_) | End::Web(_) => Ok(own.clone()),
+    };
+    // The target first, so that no message is taken while there is nowhere to put it.
+    let outlet = async {
+        Ok::<_, waypost_client::Error>(match (source, target) {
+            (_, End::Web(url)) => Outlet::Web(Listener::new(url)),
+            (End::Destination(_), End::Destination(_)) => {
+                let session = own.transacted_session().await?;
+                let producer = session.producer(node(target)).await?;
+                Outlet::Transaction(session, producer)
+            }
+            _ => Outlet::Link(reach(target).await?.producer(node(target)).await?),
+        })
+    };
+    let outlet = job
+        .watch(outlet)
+        .await
+        .with_context(|| format!("cannot send to {target}"))?;
+    let consumer = async {
+        let consumer = match &outlet {
+            Outlet::Transaction(session, _) => session.consumer(node(source)),
+            _ => reach(source).await?.consumer(node(source)),
+        };
+        let prefetch = match outlet {
+            // So that a slow call holds back no message that another worker could take.
+            Outlet::Web(_) => 0.into(),
+            _ => batch::prefetch(),
+        };
+        selecting(consumer, &job.name, &job.forward)
+            .prefetch(prefetch)
+            .await
+    };
+    Ok((
+        consumer
+            .await
+            .with_context(|| format!("cannot receive from {source}"))?,
+        outlet,
+    ))
+}
+
+async fn dial(url: &Url) -> waypost_client::Result<Connection> {
+    let mut factory =
+        ConnectionFactory::new(url.origin()).configure(|options| options.failover = false);
+    if let Some((user, password)) = url.login() {
+        factory = factory.credentials(user, password);
+    }
+    factory.connect().await
+}
+
+fn node(end: &End) -> Destination {
+    match end {
+        End::Destination(address) => address.to_string().into(),
+        End::Broker(url) | End::Web(url) => url.address().into(),
+    }
+}
+
+fn selecting(consumer: ConsumerBuilder, name: &str, forward: &Forward) -> ConsumerBuilder {
+    let consumer = consumer
+        .selector(forward.selector())
+        .acknowledge(Acknowledge::Client);
+    match forward.subscribes {
+        true => consumer.shared_durable(subscription(name)),
+        false => consumer,
+    }
+}
+
+fn subscription(name: &str) -> String {
+    format!("forward:{name}")
+}
+
+/// Makes the subscription whether or not the target can be reached.
+pub(super) async fn subscribe(
+    broker: &Broker,
+    name: &str,
+    forward: &Forward,
+) -> waypost_client::Result<()> {
+    let connection = broker.connect(&format!("forward {name}"), None).await?;
+    let consumer = selecting(connection.consumer(node(&forward.source)), name, forward);
+    consumer.limit(0).await?.close().await?;
+    connection.close().await
+}
+
+pub(super) async fn unsubscribe(broker: &Broker, name: &str) -> waypost_client::Result<()> {
+    let connection = broker.connect(&format!("forward {name}"), None).await?;
+    connection.unsubscribe(&subscription(name)).await?;
+    connection.close().await
+}
+
+fn selects(selector: &Selector, message: &Message) -> bool {
+    MessageView::parse(&message.encode())
+        .is_ok_and(|view| selector.matches(&view, view.header().delivery_count))
+}
+
+/// An operator's resend starts the count anew.
+pub(super) fn passes(message: &Message) -> u64 {
+    let annotations = &message.sections().message_annotations;
+    let count = annotations
+        .get(PASSES_ANNOTATION)
+        .filter(|_| annotations.get(RESENT_ANNOTATION).is_none());
+    count.and_then(Value::as_u64).unwrap_or(0)
+}
+
+fn passed_on(delivery: &Delivery) -> Message {
+    let mut message = Message::from(delivery);
+    let annotations = message.annotations_mut();
+    annotations.insert(PASSES_ANNOTATION, passes(delivery) + 1);
+    // These two were about the destination that it is leaving.
+    annotations.remove(RESENT_ANNOTATION);
+    annotations.remove(SUBSCRIPTION_ANNOTATION);
+    message
+}
