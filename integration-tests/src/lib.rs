@@ -14,6 +14,7 @@
 
 mod forwarder;
 mod http;
+mod numbers;
 mod port;
 mod process;
 mod rabbitmq;
@@ -24,6 +25,7 @@ mod wait;
 
 pub use forwarder::Forwarder;
 pub use http::{HttpAnswer, get, request};
+pub use numbers::{browse_numbers, drain_numbers, expect_numbers, number_of, send_numbers};
 pub use port::Port;
 pub use process::{Finished, Process, program, repository};
 pub use rabbitmq::RabbitMq;

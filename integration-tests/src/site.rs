@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 use std::process::Command;
 
 use serde_json::Value;
+use waypost_test_disk::Disk;
 
-use crate::{Finished, Port, Process, Server, get, program};
+use crate::{Finished, Forwarder, Port, Process, Server, get, program};
 
 /// The domain of a site's brokers, unless a test names another.
 pub const DOMAIN: &str = "sales";
@@ -56,6 +57,28 @@ impl Site {
         broker
     }
 
+    /// A ready broker that advertises a forwarder in front of its AMQP port.
+    #[track_caller]
+    pub fn broker_behind_forwarder(&self, name: &str, arguments: &[&str]) -> (Server, Forwarder) {
+        let mut broker = self.unstarted_broker(name, arguments);
+        let forwarder = Forwarder::to(broker.amqp_port().address());
+        broker
+            .command()
+            .arg(format!("-Dadvertise={}", forwarder.address()));
+        broker.start();
+        (broker, forwarder)
+    }
+
+    /// A ready broker on a disk that can be made to stall, fail and lose power.
+    #[track_caller]
+    pub fn broker_on_test_disk(&self, name: &str, arguments: &[&str]) -> (Server, Disk) {
+        let mut broker = self.unstarted_broker(name, arguments);
+        let disk = Disk::under(&broker.data());
+        broker.command().envs(disk.environment());
+        broker.start();
+        (broker, disk)
+    }
+
     pub fn unstarted_broker(&self, name: &str, arguments: &[&str]) -> Server {
         let (amqp, http) = (Port::tcp(), Port::tcp());
         let mut jmserv = self.program("jmserv");
@@ -95,6 +118,12 @@ impl Site {
             jmadmin.args(["--domain", DOMAIN]);
         }
         Process::spawn_with_input(jmadmin.args(arguments), input)
+    }
+
+    /// A destination's row in `jmadmin list`.
+    #[track_caller]
+    pub fn listed(&self, destination: &str) -> Value {
+        self.jmadmin(&["--json", "list", destination]).json()[0].take()
     }
 
     /// The naming service's entry under a name written as in a URL, if there is one.
