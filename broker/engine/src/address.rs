@@ -56,6 +56,8 @@ pub enum AddressError {
 }
 
 impl Address {
+    pub(crate) const MIRROR_BIT: u64 = 1 << 62;
+
     /// Reads a bare name, a full name, or either behind `queue://` or `topic://`, which is the hint.
     pub fn parse(
         text: &str,
@@ -150,6 +152,10 @@ impl Address {
             Self::Temporary { .. } | Self::Server { .. } => self.to_string(),
         }
     }
+
+    pub(crate) fn is_mirror(&self) -> bool {
+ matches!(self, Self::Temporary { number, .. } if number & Self::MIRROR_BIT != 0)
+ }
 
     pub fn is_temporary(&self) -> bool {
         matches!(self, Self::Temporary { .. })

@@ -259,6 +259,11 @@ pub enum Access {
 }
 
 pub trait Rights: Send + Sync {
+    /// Whether users exist, so that a caller's name has been checked. Only then must a message's user
+    /// id be its sender's, and does a subscription belong to the user who made it.
+    fn authenticates(&self) -> bool {
+        true
+    }
     /// Whether this user's connections may stay open.
     fn admits(&self, user: Option<&str>) -> bool;
     /// Not asked for temporary destinations, which anyone may send to and only their creator read.

@@ -65,6 +65,14 @@ impl Connection {
         }
     }
 
+    /// Lowers the idle timeout to at most this. It has effect only before our open.
+    pub fn shorten_idle_timeout(&mut self, timeout_ms: u64) {
+        let timeout = &mut self.config.idle_timeout_ms;
+        if !self.open_sent && (*timeout == 0 || timeout_ms < *timeout) {
+            *timeout = timeout_ms;
+        }
+    }
+
     /// Says that the transport is not being read, or is again. Silence counts only while it is.
     pub fn set_reading_paused(&mut self, paused: bool, now: u64) {
         if std::mem::replace(&mut self.timers.reading_paused, paused) {

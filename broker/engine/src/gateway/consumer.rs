@@ -1,0 +1,362 @@
+//! A consumer as its gateway sees it: attaching, what its client holds, settling and closing.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use waypost_rows::Epoch;
+use waypost_settings::DestinationKind;
+
+use super::outflow::Outflow;
+use super::{Gateway, Holder, LinkRef, Member, Notice, Want};
+use crate::context::Context;
+use crate::protocol::{Attach, Claim, ConsumerId, Delivered, Fault, FaultKind, Request, Role, RouteId, Settlement, SubscriptionTerms};
+use crate::{Address, Millis, millis};
+
+/// How long a closed consumer's acknowledgements wait for a home that is down.
+const GHOST_MILLIS: Millis = 600_000;
+
+/// What a client asked for, before it is known whether the destination is a queue or a topic.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wish {
+    pub terms: SubscriptionTerms,
+    pub browse: bool,
+    pub dead_letters: bool,
+    /// Who it is, in words.
+    pub client: String,
+}
+
+/// Why a consumer ends, which decides what its messages are charged with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Orderly,
+    Unsubscribe,
+    /// Its client's connection was lost.
+    Lost,
+    /// The broker sent its client away.
+    Dismissed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hold {
+    Client,
+    /// An open transaction has consumed it.
+    Consumed,
+    /// Its transaction is committing, and alone decides what becomes of it.
+    Committing,
+}
+
+struct Closing {
+    since: Millis,
+    unsubscribe: bool,
+    is_reported: bool,
+    /// Detaches sent on this channel and not yet answered, and whether one of them was the last.
+    unanswered: u32,
+    is_announced: bool,
+    is_last_sent: bool,
+}
+
+pub(super) struct Consumer {
+    pub route: RouteId,
+    pub holder: Holder,
+    pub stirred: bool,
+    wish: Wish,
+    /// `None` until it may attach.
+    role: Option<Role>,
+    /// The route of the topic, if it reads that topic's mirror.
+    pub mirror: Option<RouteId>,
+    is_ready: bool,
+    /// The owner's epoch at the last attach that it confirmed.
+    epoch: Option<Epoch>,
+    pub held: BTreeMap<u64, (Claim, Hold)>,
+    pub outflow: Outflow,
+    /// Settlements not yet sent; the next serial will carry them.
+    settlements: Vec<(Claim, Settlement)>,
+    /// Acknowledgements that are not known to be synced, and so go again on the next channel.
+    unconfirmed: VecDeque<(u64, Vec<(Claim, Settlement)>)>,
+    serial: u64,
+    awaited_serial: u64,
+    closing: Option<Closing>,
+}
+
+impl Consumer {
+    pub fn is_browser(&self) -> bool {
+        matches!(self.role, Some(Role::Browser { .. }))
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    pub fn push_settlement(&mut self, claim: Claim, settlement: Settlement) {
+        if !self.is_browser() {
+            self.settlements.push((claim, settlement));
+        }
+    }
+
+    fn has_unsynced_acknowledgements(&self) -> bool {
+        !self.unconfirmed.is_empty() || self.settlements.iter().any(|(_, settlement)| is_final(*settlement))
+    }
+}
+
+fn is_final(settlement: Settlement) -> bool {
+    matches!(settlement, Settlement::Accept | Settlement::Reject)
+}
+
+impl Gateway {
+    pub fn open_consumer(&mut self, link: LinkRef, address: &Address, want: Want, wish: Wish, cx: &mut Context) -> ConsumerId {
+        let id = cx.number();
+        self.add_consumer(id, Holder::Client(link), address, want, wish, cx);
+        id
+    }
+
+    pub(super) fn add_consumer(&mut self, id: ConsumerId, holder: Holder, address: &Address, want: Want, wish: Wish, cx: &mut Context) {
+        let route = self.join(address, Member::Consumer(id), want, cx);
+        let consumer = Consumer {
+            route,
+            holder,
+            stirred: false,
+            wish,
+            role: None,
+            mirror: None,
+            is_ready: false,
+            epoch: None,
+            held: BTreeMap::new(),
+            outflow: Outflow::default(),
+            settlements: Vec::new(),
+            unconfirmed: VecDeque::new(),
+            serial: 0,
+            awaited_serial: 0,
+            closing: None,
+        };
+        self.consumers.insert(id, Box::new(consumer));
+        self.welcome(route, cx);
+    }
+
+    pub(super) fn confirm_consumer(&mut self, id: ConsumerId, kind: DestinationKind, cx: &mut Context) {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        let Wish { terms, browse, dead_letters, .. } = &consumer.wish;
+        let is_remote = self.routes.get(&consumer.route).is_some_and(|route| !route.is_local());
+        let is_first_choice = consumer.mirror.is_none() && matches!(consumer.holder, Holder::Client(_));
+        consumer.role = Some(match kind {
+            _ if *dead_letters => Role::DeadLetters,
+            DestinationKind::Queue if *browse => Role::Browser { selector: terms.selector.clone() },
+            DestinationKind::Queue => Role::Queue { selector: terms.selector.clone() },
+            DestinationKind::Topic if terms.name.is_none() && is_remote && is_first_choice => return self.join_mirror(id, cx),
+            DestinationKind::Topic => Role::Subscriber(terms.clone()),
+        });
+        self.attach(id);
+    }
+
+    /// Attaches at the owner, claiming whatever the client holds or has settled unconfirmed.
+    pub(super) fn attach(&mut self, id: ConsumerId) {
+        self.stir(Member::Consumer(id));
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        let channel = self.routes.get(&consumer.route).and_then(|route| route.open_channel());
+        let (Some(role), Some((via, channel))) = (&consumer.role, channel) else { return };
+        let resent = consumer.unconfirmed.drain(..).flat_map(|(_, settlements)| settlements);
+        consumer.settlements.splice(0..0, resent);
+        let settled = consumer.settlements.iter().filter(|(_, settlement)| *settlement != Settlement::Consume).map(|(claim, _)| *claim);
+        let mut claims: Vec<Claim> = settled.chain(consumer.held.values().map(|(claim, _)| *claim)).chain(consumer.outflow.claims()).collect();
+        claims.sort_unstable_by_key(|claim| claim.order);
+        let attach = Attach {
+            consumer: id,
+            role: role.clone(),
+            client: consumer.wish.client.clone(),
+            next_order: consumer.outflow.next_order(),
+            earlier_epoch: consumer.epoch,
+            claims,
+            closed: consumer.closing.is_some(),
+        };
+        self.outbox.push((via, channel, Request::Attach(Box::new(attach))));
+        let consumed = consumer.held.values().filter(|(_, hold)| *hold != Hold::Client);
+        consumer.settlements.extend(consumed.map(|(claim, _)| (*claim, Settlement::Consume)));
+        consumer.outflow.restart();
+        if let Some(closing) = &mut consumer.closing {
+            (closing.unanswered, closing.is_announced, closing.is_last_sent) = (0, false, false);
+        }
+        if let Holder::Mirror(topic) = consumer.holder {
+            self.feed_attached(topic);
+        }
+    }
+
+    pub(super) fn attached(&mut self, id: ConsumerId) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.epoch = self.routes.get(&consumer.route).and_then(|route| route.opening).map(|opening| opening.epoch);
+            self.announce_ready(id);
+        }
+    }
+
+    fn announce_ready(&mut self, id: ConsumerId) {
+        if let Some(consumer) = self.consumers.get_mut(&id).filter(|consumer| !consumer.is_ready) {
+            consumer.is_ready = true;
+            let holder = consumer.holder;
+            self.notify(holder, Notice::Ready);
+        }
+    }
+
+    pub fn is_browser(&self, id: ConsumerId) -> bool {
+        self.consumers.get(&id).is_some_and(|consumer| consumer.is_browser())
+    }
+
+    pub fn held_by(&self, id: ConsumerId) -> u64 {
+        self.consumers.get(&id).map_or(0, |consumer| consumer.held.len() as u64)
+    }
+
+    pub fn is_oldest_held(&self, id: ConsumerId, order: u64) -> bool {
+        self.consumers.get(&id).is_some_and(|consumer| consumer.held.keys().next() == Some(&order))
+    }
+
+    pub fn settle(&mut self, id: ConsumerId, order: u64, settlement: Settlement) {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        if let Some((claim, _)) = consumer.held.remove(&order) {
+            consumer.push_settlement(claim, settlement);
+            if !std::mem::replace(&mut consumer.stirred, true) {
+                self.stirred.push(Member::Consumer(id));
+            }
+        }
+    }
+
+    /// Asks for [`Notice::Settled`] with this serial once the settlements so far are synced.
+    pub fn await_settlements(&mut self, id: ConsumerId) -> Option<u64> {
+        let consumer = self.consumers.get_mut(&id)?;
+        consumer.awaited_serial = consumer.serial + 1;
+        let serial = consumer.awaited_serial;
+        self.stir(Member::Consumer(id));
+        Some(serial)
+    }
+
+    pub(super) fn settled(&mut self, id: ConsumerId, serial: u64) {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        while consumer.unconfirmed.pop_front_if(|(earlier, _)| *earlier <= serial).is_some() {}
+        if consumer.awaited_serial > 0 {
+            if consumer.awaited_serial <= serial {
+                consumer.awaited_serial = 0;
+            }
+            let holder = consumer.holder;
+            self.notify(holder, Notice::Settled(serial));
+        }
+    }
+
+    pub(super) fn pump_consumer(&mut self, id: ConsumerId, cx: &mut Context) {
+        if let Some(Holder::Mirror(topic)) = self.consumers.get(&id).map(|consumer| consumer.holder) {
+            self.pump_mirror(topic, id, cx);
+        }
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.stirred = false;
+        let Some(route) = self.routes.get(&consumer.route) else { return };
+        let Some((via, channel)) = route.open_channel().filter(|_| consumer.role.is_some()) else {
+            let (is_stalled, has_role, holder) = (route.is_stalled(), consumer.role.is_some(), consumer.holder);
+            let owes_nothing = consumer.held.is_empty() && !consumer.has_unsynced_acknowledgements();
+            if consumer.closing.as_ref().is_some_and(|closing| !has_role || (is_stalled && owes_nothing && !closing.unsubscribe)) {
+                self.finish_consumer(id, None, cx);
+            } else if is_stalled && has_role {
+                // One refused link would fail a whole JMS reconnect, so it succeeds and waits.
+                self.announce_ready(id);
+                self.notify(holder, Notice::Stirred);
+            }
+            return;
+        };
+        if !consumer.settlements.is_empty() || consumer.awaited_serial > consumer.serial {
+            consumer.serial += 1;
+            let mut settled = std::mem::take(&mut consumer.settlements);
+            let settlements: Vec<(Delivered, Settlement)> = settled.iter().map(|(claim, settlement)| (claim.delivered(), *settlement)).collect();
+            self.outbox.push((via, channel, Request::Settle { consumer: id, serial: consumer.serial, urgent: consumer.awaited_serial > 0, settlements }));
+            settled.retain(|(_, settlement)| is_final(*settlement));
+            if !settled.is_empty() {
+                consumer.unconfirmed.push_back((consumer.serial, settled));
+            }
+        }
+        match &mut consumer.closing {
+            None => self.outbox.extend(consumer.outflow.requests(id).into_iter().map(|request| (via, channel, request))),
+            Some(closing) => {
+                let last = consumer.held.is_empty();
+                if !closing.is_announced || (last && !closing.is_last_sent) {
+                    (closing.is_announced, closing.is_last_sent) = (true, last);
+                    closing.unanswered += 1;
+                    self.outbox.push((via, channel, Request::Detach { consumer: id, last, unsubscribe: closing.unsubscribe }));
+                }
+            }
+        }
+    }
+
+    /// Gives back what its client held. Returns whether [`Notice::Closed`] will follow.
+    pub fn close_consumer(&mut self, id: ConsumerId, ending: Ending, cx: &Context) -> bool {
+        let Some(consumer) = self.consumers.get_mut(&id).filter(|consumer| consumer.closing.is_none()) else { return false };
+        let is_orderly = matches!(ending, Ending::Orderly | Ending::Unsubscribe);
+        let goes_back = |hold: Hold| hold == Hold::Client || (hold == Hold::Consumed && !is_orderly);
+        let returned: Vec<Claim> = consumer.held.extract_if(.., |_, (_, hold)| goes_back(*hold)).map(|(_, (claim, _))| claim).collect();
+        for (index, claim) in returned.into_iter().enumerate() {
+            let settlement = match ending {
+                Ending::Orderly | Ending::Unsubscribe => Settlement::Release,
+                Ending::Lost if index == 0 => Settlement::Lose,
+                Ending::Lost | Ending::Dismissed => Settlement::Interrupt,
+            };
+            consumer.push_settlement(claim, settlement);
+        }
+        for claim in consumer.outflow.stop() {
+            consumer.push_settlement(claim, Settlement::Release);
+        }
+        let unsubscribe = ending == Ending::Unsubscribe;
+        consumer.closing = Some(Closing { since: cx.now.steady, unsubscribe, is_reported: false, unanswered: 0, is_announced: false, is_last_sent: false });
+        self.watched.insert(Member::Consumer(id));
+        self.stir(Member::Consumer(id));
+        true
+    }
+
+    pub(super) fn detached(&mut self, id: ConsumerId, fault: Option<Box<Fault>>, cx: &mut Context) {
+        if let Some(fault) = fault {
+            return self.fail_consumer(id, &fault, cx);
+        }
+        let Some(closing) = self.consumers.get_mut(&id).and_then(|consumer| consumer.closing.as_mut()) else { return };
+        closing.unanswered = closing.unanswered.saturating_sub(1);
+        if closing.is_last_sent && closing.unanswered == 0 {
+            self.finish_consumer(id, None, cx);
+        } else {
+            self.report_closed(id, None);
+        }
+    }
+
+    fn report_closed(&mut self, id: ConsumerId, fault: Option<Fault>) {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        if consumer.closing.as_mut().is_some_and(|closing| !std::mem::replace(&mut closing.is_reported, true)) {
+            let holder = consumer.holder;
+            self.notify(holder, Notice::Closed(fault.map(Box::new)));
+        }
+    }
+
+    /// Returns whether it can still time out.
+    pub(super) fn time_out_close(&mut self, id: ConsumerId, cx: &mut Context) -> bool {
+        let Some(consumer) = self.consumers.get(&id) else { return false };
+        let (Some(closing), Some(route)) = (&consumer.closing, self.routes.get(&consumer.route)) else { return false };
+        let waited = cx.now.steady - closing.since;
+        if waited >= GHOST_MILLIS && route.is_stalled() {
+            self.finish_consumer(id, None, cx);
+            return false;
+        }
+        if !closing.is_reported && waited >= millis(cx.config.send_timeout) {
+            let text = format!("{}; the last acknowledgements are not confirmed, so their messages may come again", route.why_unanswered());
+            self.report_closed(id, Some(FaultKind::Unavailable.because(text)));
+        }
+        true
+    }
+
+    pub(super) fn fail_consumer(&mut self, id: ConsumerId, fault: &Fault, cx: &mut Context) {
+        self.finish_consumer(id, Some(fault), cx);
+    }
+
+    fn finish_consumer(&mut self, id: ConsumerId, fault: Option<&Fault>, cx: &mut Context) {
+        self.report_closed(id, None);
+        let Some(consumer) = self.consumers.remove(&id) else { return };
+        if fault.is_some() && consumer.role.is_some() {
+            self.request(consumer.route, Request::Detach { consumer: id, last: true, unsubscribe: false });
+        }
+        if let Some(topic) = consumer.mirror {
+            self.leave_mirror(topic, id, cx);
+        }
+        match (consumer.holder, fault.filter(|_| consumer.closing.is_none())) {
+            (Holder::Mirror(topic), Some(fault)) => self.fail_mirror(topic, fault, cx),
+            (holder, Some(fault)) => self.notify(holder, Notice::Failed(id, Box::new(fault.clone()))),
+            (_, None) => {}
+        }
+        self.leave(consumer.route, Member::Consumer(id));
+    }
+}
