@@ -154,8 +154,8 @@ impl Address {
     }
 
     pub(crate) fn is_mirror(&self) -> bool {
- matches!(self, Self::Temporary { number, .. } if number & Self::MIRROR_BIT != 0)
- }
+        matches!(self, Self::Temporary { number, .. } if number & Self::MIRROR_BIT != 0)
+    }
 
     pub fn is_temporary(&self) -> bool {
         matches!(self, Self::Temporary { .. })

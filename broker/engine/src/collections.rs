@@ -2,9 +2,8 @@
 //!
 //! Their keys are numbers that a broker chose, or digests. Users' text goes in `BTreeMap`s.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use foldhash::fast::FixedState;
 
 pub(crate) type Map<K, V> = HashMap<K, V, FixedState>;
-pub(crate) type Set<K> = HashSet<K, FixedState>;

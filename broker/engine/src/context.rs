@@ -76,11 +76,11 @@ impl Context {
             inquiries: Vec::new(),
             shortage: None,
             staged_bytes: 0,
-partial_bytes: 0,
+            partial_bytes: 0,
             temporaries: BTreeSet::new(),
- ended_temporaries: Vec::new(),
- socket_timers: BTreeSet::new(),
- last_number: 0,
+            ended_temporaries: Vec::new(),
+            socket_timers: BTreeSet::new(),
+            last_number: 0,
         }
     }
 
@@ -98,8 +98,18 @@ partial_bytes: 0,
     pub fn new_temporary(&mut self, is_mirror: bool) -> Address {
         let number = self.number() | if is_mirror { Address::MIRROR_BIT } else { 0 };
         self.temporaries.insert(number);
-        let Config { domain, server, broker, .. } = &self.config;
-        Address::Temporary { domain: domain.clone(), server: server.clone(), broker: *broker, number }
+        let Config {
+            domain,
+            server,
+            broker,
+            ..
+        } = &self.config;
+        Address::Temporary {
+            domain: domain.clone(),
+            server: server.clone(),
+            broker: *broker,
+            number,
+        }
     }
 
     pub fn end_temporary(&mut self, address: Address) {

@@ -26,7 +26,12 @@ pub(crate) struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     /// Only a part of the broker may aim a message at one subscription or get round `duplicateKey`.
-    pub fn read(head: &'a [u8], tail: Tail, is_internal: bool, wall: Millis) -> Result<Self, Fault> {
+    pub fn read(
+        head: &'a [u8],
+        tail: Tail,
+        is_internal: bool,
+        wall: Millis,
+    ) -> Result<Self, Fault> {
         Self::try_read(head, tail, is_internal, wall).map_err(|error| match error {
             DecodeError::Truncated if tail.chunks > 0 => FaultKind::TooLarge.because(format!(
                 "a message's headers and properties may take at most {CHUNK_BYTES} bytes; put the data in its body"
@@ -35,19 +40,48 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    fn try_read(head: &'a [u8], tail: Tail, is_internal: bool, wall: Millis) -> Result<Self, DecodeError> {
+    fn try_read(
+        head: &'a [u8],
+        tail: Tail,
+        is_internal: bool,
+        wall: Millis,
+    ) -> Result<Self, DecodeError> {
         let view = MessageView::parse(head)?;
         let header = view.header();
-        let positive = |time: Option<i64>| time.and_then(|time| u64::try_from(time).ok()).filter(|time| *time > 0);
-        let lifetime = header.ttl.filter(|ttl| *ttl > 0).map(|ttl| wall + u64::from(ttl));
+        let positive = |time: Option<i64>| {
+            time.and_then(|time| u64::try_from(time).ok())
+                .filter(|time| *time > 0)
+        };
+        let lifetime = header
+            .ttl
+            .filter(|ttl| *ttl > 0)
+            .map(|ttl| wall + u64::from(ttl));
         let traits = Traits {
             priority: header.priority.min(9),
-            flags: if header.durable { Traits::PERSISTENT } else { 0 },
-            group: view.group_id().filter(|group| !group.is_empty()).map(|group| crc32fast::hash(group.as_bytes()) as u16),
-            expiry: positive(view.absolute_expiry_time()).or(lifetime).unwrap_or(0),
+            flags: if header.durable {
+                Traits::PERSISTENT
+            } else {
+                0
+            },
+            group: view
+                .group_id()
+                .filter(|group| !group.is_empty())
+                .map(|group| crc32fast::hash(group.as_bytes()) as u16),
+            expiry: positive(view.absolute_expiry_time())
+                .or(lifetime)
+                .unwrap_or(0),
             origin: 0,
         };
-        let mut envelope = Self { view, facts: Facts { traits, tail, ..Facts::default() }, number: None, destination_type: None };
+        let mut envelope = Self {
+            view,
+            facts: Facts {
+                traits,
+                tail,
+                ..Facts::default()
+            },
+            number: None,
+            destination_type: None,
+        };
         let (mut is_dead, mut is_resent, mut is_targeted) = (false, false, false);
         for entry in view.annotations().iter() {
             let (key, value) = entry?;
@@ -65,10 +99,18 @@ impl<'a> Envelope<'a> {
             let (key, value) = entry?;
             match (key.as_str(), value.as_bool()) {
                 (Some("duplicateKey"), _) => facts.key = key_digest(value)?,
-                (Some("StoreWhenDead"), Some(true)) => facts.traits.flags |= Traits::KEEP_WHEN_EXPIRED,
-                (Some("StoreWhenDead"), Some(false)) => facts.traits.flags |= Traits::DROP_WHEN_EXPIRED,
-                (Some("NotifyWhenDead"), Some(true)) => facts.traits.flags |= Traits::NOTIFY_WHEN_EXPIRED,
-                (Some("NotifyWhenDead"), Some(false)) => facts.traits.flags |= Traits::SILENT_WHEN_EXPIRED,
+                (Some("StoreWhenDead"), Some(true)) => {
+                    facts.traits.flags |= Traits::KEEP_WHEN_EXPIRED
+                }
+                (Some("StoreWhenDead"), Some(false)) => {
+                    facts.traits.flags |= Traits::DROP_WHEN_EXPIRED
+                }
+                (Some("NotifyWhenDead"), Some(true)) => {
+                    facts.traits.flags |= Traits::NOTIFY_WHEN_EXPIRED
+                }
+                (Some("NotifyWhenDead"), Some(false)) => {
+                    facts.traits.flags |= Traits::SILENT_WHEN_EXPIRED
+                }
                 (Some(DEAD_ORIGIN), _) => is_dead = true,
                 _ => {}
             }
@@ -85,12 +127,17 @@ impl<'a> Envelope<'a> {
 
     /// Whether it carries a delivery count or annotations that were meant for this hop alone.
     pub fn has_hop_state(&self) -> bool {
-        self.view.header().delivery_count != 0 || self.view.annotations_offset() != self.view.header_range().end
+        self.view.header().delivery_count != 0
+            || self.view.annotations_offset() != self.view.header_range().end
     }
 
     pub fn without_hop_state(&self, head: &[u8]) -> Bytes {
         let mut out = Vec::with_capacity(head.len());
-        Header { delivery_count: 0, ..self.view.header() }.encode(&mut out);
+        Header {
+            delivery_count: 0,
+            ..self.view.header()
+        }
+        .encode(&mut out);
         out.extend_from_slice(&head[self.view.annotations_offset()..]);
         out.into()
     }
@@ -118,10 +165,18 @@ pub(crate) fn digest(bytes: &[u8]) -> Series {
 /// A header that states the delivery count, and the rest of the message.
 pub(crate) fn with_delivery_count(message: Bytes, count: u32) -> (Vec<u8>, Bytes) {
     let mut header = Vec::new();
-    let Some(view) = (count > 0).then(|| MessageView::parse(&message).ok()).flatten() else {
+    let Some(view) = (count > 0)
+        .then(|| MessageView::parse(&message).ok())
+        .flatten()
+    else {
         return (header, message);
     };
-    Header { delivery_count: count, first_acquirer: false, ..view.header() }.encode(&mut header);
+    Header {
+        delivery_count: count,
+        first_acquirer: false,
+        ..view.header()
+    }
+    .encode(&mut header);
     (header, message.slice(view.annotations_offset()..))
 }
 
@@ -130,13 +185,17 @@ pub(crate) fn matches(selector: &Selector, message: &[u8], delivery_count: u32) 
 }
 
 pub(crate) fn is_targeted_at(message: &[u8], subscription: &str) -> bool {
-    MessageView::parse(message).is_ok_and(|view| view.annotation(SUBSCRIPTION).and_then(|name| name.as_str()) == Some(subscription))
+    MessageView::parse(message).is_ok_and(|view| {
+        view.annotation(SUBSCRIPTION).and_then(|name| name.as_str()) == Some(subscription)
+    })
 }
 
 /// Changes the sections before the body. If they cannot be decoded, the change is made to empty ones.
 fn edited(head: &[u8], keep_body: bool, edit: impl FnOnce(&mut Message)) -> Bytes {
     let body_offset = MessageView::parse(head).map_or(head.len(), |view| view.body_offset());
-    let mut message = Message::decode_head(head).map(|(message, _)| message).unwrap_or_default();
+    let mut message = Message::decode_head(head)
+        .map(|(message, _)| message)
+        .unwrap_or_default();
     edit(&mut message);
     let mut out = Vec::with_capacity(head.len() + 256);
     message.encode_head(&mut out);
@@ -162,14 +221,26 @@ pub(crate) fn as_dead_letter(head: &[u8], note: &DeadNote) -> Bytes {
         message.properties.absolute_expiry_time = note.expiry.map(|expiry| expiry as i64);
         message.properties.to = Some(note.dead_queue.clone());
         let annotations = &mut message.message_annotations;
-        annotations.retain(|key, _| ![DELIVERY_TIME, NUMBER, SUBSCRIPTION, RESENT, DESTINATION_TYPE].contains(&key));
+        annotations.retain(|key, _| {
+            ![
+                DELIVERY_TIME,
+                NUMBER,
+                SUBSCRIPTION,
+                RESENT,
+                DESTINATION_TYPE,
+            ]
+            .contains(&key)
+        });
         if let Some(subscription) = &note.subscription {
             annotations.insert(SUBSCRIPTION, subscription);
         }
         let properties = &mut message.application_properties;
         properties.insert(DEAD_ORIGIN, &note.origin);
         properties.insert("DeadReason", note.reason);
-        properties.insert("DeadCount", Value::Int(note.count.min(i32::MAX as u32) as i32));
+        properties.insert(
+            "DeadCount",
+            Value::Int(note.count.min(i32::MAX as u32) as i32),
+        );
         properties.insert("DeadTime", Value::Long(note.time as i64));
     })
 }
@@ -177,34 +248,67 @@ pub(crate) fn as_dead_letter(head: &[u8], note: &DeadNote) -> Bytes {
 /// A copy for the snooper. Of a large message it has the headers alone, and says so.
 pub(crate) fn snooped(head: &[u8], tail: Tail, origin: &Address) -> Bytes {
     edited(head, tail.chunks == 0, |message| {
-        message.application_properties.insert("SnoopOrigin", origin.to_string());
+        message
+            .application_properties
+            .insert("SnoopOrigin", origin.to_string());
         if tail.chunks > 0 {
-            message.application_properties.insert("SnoopBodyOmitted", true);
+            message
+                .application_properties
+                .insert("SnoopBodyOmitted", true);
         }
     })
 }
 
 fn event(kind: &str, text: String, destination: &Address, config: &Config, now: Now) -> Message {
-    let mut message = Message { body: Body::Value(text.into()), ..Message::default() };
+    let mut message = Message {
+        body: Body::Value(text.into()),
+        ..Message::default()
+    };
     message.properties.subject = Some(kind.into());
     message.properties.creation_time = Some(now.wall as i64);
     message.application_properties.insert("Event", kind);
-    message.application_properties.insert("Destination", destination.to_string());
-    message.application_properties.insert("Server", &config.server);
+    message
+        .application_properties
+        .insert("Destination", destination.to_string());
+    message
+        .application_properties
+        .insert("Server", &config.server);
     message
 }
 
-pub(crate) fn depth_event(destination: &Address, depth: u64, level: u64, rising: bool, config: &Config, now: Now) -> Bytes {
-    let text = format!("{destination} has {} {level} messages", if rising { "reached" } else { "fallen below" });
+pub(crate) fn depth_event(
+    destination: &Address,
+    depth: u64,
+    level: u64,
+    rising: bool,
+    config: &Config,
+    now: Now,
+) -> Bytes {
+    let text = format!(
+        "{destination} has {} {level} messages",
+        if rising { "reached" } else { "fallen below" }
+    );
     let mut message = event("depth", text, destination, config, now);
-    message.application_properties.insert("Depth", Value::Long(depth as i64));
-    message.application_properties.insert("Level", Value::Long(level as i64));
-    message.application_properties.insert("Direction", if rising { "up" } else { "down" });
+    message
+        .application_properties
+        .insert("Depth", Value::Long(depth as i64));
+    message
+        .application_properties
+        .insert("Level", Value::Long(level as i64));
+    message
+        .application_properties
+        .insert("Direction", if rising { "up" } else { "down" });
     message.to_bytes()
 }
 
 pub(crate) fn death_event(destination: &Address, reason: &str, config: &Config, now: Now) -> Bytes {
-    let mut message = event("dead", format!("a message of {destination} is dead: {reason}"), destination, config, now);
+    let mut message = event(
+        "dead",
+        format!("a message of {destination} is dead: {reason}"),
+        destination,
+        config,
+        now,
+    );
     message.application_properties.insert("DeadReason", reason);
     message.to_bytes()
 }

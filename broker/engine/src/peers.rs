@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 use bytes::{Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use waypost_wire::{AmqpError, Attach, Event as WireEvent, Fields, LinkId, Open, Role, SendOptions, SenderSettleMode, Source, Target, TransferFrame, Value, condition};
+use waypost_wire::{
+    AmqpError, Attach, Event as WireEvent, Fields, LinkId, Open, Role, SendOptions,
+    SenderSettleMode, Source, Target, TransferFrame, Value, condition,
+};
 
 use crate::context::{Context, Via};
 use crate::gateway::Gateway;
@@ -52,31 +55,64 @@ fn greeting(cx: &Context) -> Open {
         .with(VERSION_PROPERTY, Value::Uint(LINK_VERSION))
         .with(BROKER_PROPERTY, Value::Ulong(cx.config.broker.0))
         .with(SERVER_PROPERTY, &cx.config.server);
-    Open { container_id: format!("waypost-{}", cx.config.broker), properties, ..Open::default() }
+    Open {
+        container_id: format!("waypost-{}", cx.config.broker),
+        properties,
+        ..Open::default()
+    }
 }
 
 impl Peer {
     fn new(socket: Socket, endpoint: Option<String>) -> Self {
-        Self { socket, endpoint, broker: BrokerId(0), server: None, sender: None, is_up: false, batch: Vec::new(), partial: BytesMut::new() }
+        Self {
+            socket,
+            endpoint,
+            broker: BrokerId(0),
+            server: None,
+            sender: None,
+            is_up: false,
+            batch: Vec::new(),
+            partial: BytesMut::new(),
+        }
     }
 
     fn greeted(&mut self, open: &Open, cx: &Context) -> Result<(), AmqpError> {
-        let version = open.properties.get(VERSION_PROPERTY).and_then(Value::as_u64);
+        let version = open
+            .properties
+            .get(VERSION_PROPERTY)
+            .and_then(Value::as_u64);
         if version != Some(LINK_VERSION.into()) {
             let theirs = version.map_or("none".into(), |version| version.to_string());
-            let text = format!("server {} speaks link version {LINK_VERSION} and the other broker {theirs}; run releases that share a version", cx.config.server);
+            let text = format!(
+                "server {} speaks link version {LINK_VERSION} and the other broker {theirs}; run releases that share a version",
+                cx.config.server
+            );
             return Err(AmqpError::new(condition::NOT_IMPLEMENTED, text));
         }
-        let broker = open.properties.get(BROKER_PROPERTY).and_then(Value::as_u64).map(BrokerId);
-        self.broker = broker.filter(|broker| *broker != cx.config.broker).ok_or_else(|| {
-            AmqpError::new(condition::INVALID_FIELD, "the other broker is this one, or states no id; check the advertised addresses")
-        })?;
-        self.server = open.properties.get(SERVER_PROPERTY).and_then(Value::as_str).map(String::from);
+        let broker = open
+            .properties
+            .get(BROKER_PROPERTY)
+            .and_then(Value::as_u64)
+            .map(BrokerId);
+        self.broker = broker
+            .filter(|broker| *broker != cx.config.broker)
+            .ok_or_else(|| {
+                AmqpError::new(
+                    condition::INVALID_FIELD,
+                    "the other broker is this one, or states no id; check the advertised addresses",
+                )
+            })?;
+        self.server = open
+            .properties
+            .get(SERVER_PROPERTY)
+            .and_then(Value::as_str)
+            .map(String::from);
         Ok(())
     }
 
     fn push(&mut self, channel: Channel, item: &impl Serialize) {
-        self.batch = postcard::to_extend(&(channel, item), std::mem::take(&mut self.batch)).expect("the engine's own types serialise into a vector");
+        self.batch = postcard::to_extend(&(channel, item), std::mem::take(&mut self.batch))
+            .expect("the engine's own types serialise into a vector");
         if self.batch.len() >= BATCH_BYTES {
             self.send_batch();
         }
@@ -84,14 +120,36 @@ impl Peer {
 
     /// Without credit the batch stays, and goes when credit comes.
     fn send_batch(&mut self) {
-        let Some(sender) = self.sender.filter(|sender| !self.batch.is_empty() && self.socket.wire.credit(*sender) > 0) else { return };
+        let Some(sender) = self
+            .sender
+            .filter(|sender| !self.batch.is_empty() && self.socket.wire.credit(*sender) > 0)
+        else {
+            return;
+        };
         let head = [DATA_SECTION, (self.batch.len() as u32).to_be_bytes()].concat();
-        let options = SendOptions { settled: true, state: None };
-        self.socket.wire.send(sender, &options, &head, &Bytes::from(std::mem::take(&mut self.batch)));
+        let options = SendOptions {
+            settled: true,
+            state: None,
+        };
+        self.socket.wire.send(
+            sender,
+            &options,
+            &head,
+            &Bytes::from(std::mem::take(&mut self.batch)),
+        );
     }
 
-    fn receive<T: DeserializeOwned>(&mut self, frame: TransferFrame, mut take: impl FnMut(Channel, T)) -> Result<(), AmqpError> {
-        let malformed = || AmqpError::new(condition::DECODE_ERROR, "a batch between brokers is malformed or too large");
+    fn receive<T: DeserializeOwned>(
+        &mut self,
+        frame: TransferFrame,
+        mut take: impl FnMut(Channel, T),
+    ) -> Result<(), AmqpError> {
+        let malformed = || {
+            AmqpError::new(
+                condition::DECODE_ERROR,
+                "a batch between brokers is malformed or too large",
+            )
+        };
         if self.socket.wire.credit(frame.link) < CREDIT / 2 {
             self.socket.wire.set_credit(frame.link, CREDIT);
         }
@@ -106,16 +164,25 @@ impl Peer {
             }
             message = std::mem::take(&mut self.partial).freeze();
         }
-        let mut rest = message.strip_prefix(&DATA_SECTION).and_then(|rest| rest.get(4..)).ok_or_else(malformed)?;
+        let mut rest = message
+            .strip_prefix(&DATA_SECTION)
+            .and_then(|rest| rest.get(4..))
+            .ok_or_else(malformed)?;
         while !rest.is_empty() {
-            let ((channel, item), after) = postcard::take_from_bytes(rest).map_err(|_| malformed())?;
+            let ((channel, item), after) =
+                postcard::take_from_bytes(rest).map_err(|_| malformed())?;
             take(channel, item);
             rest = after;
         }
         Ok(())
     }
 
-    fn process(&mut self, gateway: &mut Gateway, owner: &mut Owner, cx: &mut Context) -> Result<(), AmqpError> {
+    fn process(
+        &mut self,
+        gateway: &mut Gateway,
+        owner: &mut Owner,
+        cx: &mut Context,
+    ) -> Result<(), AmqpError> {
         let via = Via::Link(self.socket.id);
         while let Some(event) = self.socket.wire.next_event() {
             match event {
@@ -127,18 +194,31 @@ impl Peer {
                         Role::Receiver => self.sender = Some(link),
                     }
                 }
-                WireEvent::Flow { link, credit, .. } if self.sender == Some(link) && credit > 0 && !self.is_up => {
+                WireEvent::Flow { link, credit, .. }
+                    if self.sender == Some(link) && credit > 0 && !self.is_up =>
+                {
                     self.is_up = true;
-                    self.endpoint.iter().for_each(|endpoint| gateway.link_up(endpoint, self.socket.id, cx));
+                    self.endpoint
+                        .iter()
+                        .for_each(|endpoint| gateway.link_up(endpoint, self.socket.id, cx));
                 }
-                WireEvent::Transfer(frame) if self.endpoint.is_some() => self.receive(frame, |channel, event| gateway.handle(via, channel, event, cx))?,
+                WireEvent::Transfer(frame) if self.endpoint.is_some() => self
+                    .receive(frame, |channel, event| {
+                        gateway.handle(via, channel, event, cx)
+                    })?,
                 WireEvent::Transfer(frame) => {
                     let broker = self.broker;
-                    self.receive(frame, |channel, request| owner.handle(via, broker, channel, request, cx))?;
+                    self.receive(frame, |channel, request| {
+                        owner.handle(via, broker, channel, request, cx)
+                    })?;
                 }
                 WireEvent::Failed { error, .. } => return Err(error),
-                WireEvent::Close { error, .. } | WireEvent::End { error, .. } | WireEvent::Detach { error, .. } => {
-                    return Err(error.unwrap_or_else(|| AmqpError::new(condition::CONNECTION_FORCED, "it closed the link")));
+                WireEvent::Close { error, .. }
+                | WireEvent::End { error, .. }
+                | WireEvent::Detach { error, .. } => {
+                    return Err(error.unwrap_or_else(|| {
+                        AmqpError::new(condition::CONNECTION_FORCED, "it closed the link")
+                    }));
                 }
                 _ => {}
             }
@@ -157,23 +237,47 @@ impl Peers {
     }
 
     pub fn dialed(&mut self, id: ConnectionId, endpoint: String, cx: &mut Context) {
-        let silence = Some(millis(cx.config.idle_timeout)).filter(|idle| *idle > 0).map_or(SILENCE_MILLIS, |idle| idle.min(SILENCE_MILLIS));
-        let config = waypost_wire::Config { idle_timeout_ms: silence, open_timeout_ms: silence, ..Default::default() };
+        let silence = Some(millis(cx.config.idle_timeout))
+            .filter(|idle| *idle > 0)
+            .map_or(SILENCE_MILLIS, |idle| idle.min(SILENCE_MILLIS));
+        let config = waypost_wire::Config {
+            idle_timeout_ms: silence,
+            open_timeout_ms: silence,
+            ..Default::default()
+        };
         let mut peer = Peer::new(Socket::new(id, config, cx), Some(endpoint));
         let wire = &mut peer.socket.wire;
         wire.open(greeting(cx));
         if let Ok(session) = wire.begin() {
-            let settled = |attach| Attach { snd_settle_mode: SenderSettleMode::Settled, ..attach };
-            if let Ok(events) = wire.attach(session, settled(Attach::receiver("events", Source::at("events")))) {
+            let settled = |attach| Attach {
+                snd_settle_mode: SenderSettleMode::Settled,
+                ..attach
+            };
+            if let Ok(events) = wire.attach(
+                session,
+                settled(Attach::receiver("events", Source::at("events"))),
+            ) {
                 wire.set_credit(events, CREDIT);
             }
-            peer.sender = wire.attach(session, settled(Attach::sender("requests", Target::at("requests")))).ok();
+            peer.sender = wire
+                .attach(
+                    session,
+                    settled(Attach::sender("requests", Target::at("requests"))),
+                )
+                .ok();
         }
         self.peers.insert(id, peer);
     }
 
     /// Takes over a connection whose `open` says that it is a broker's.
-    pub fn adopt(&mut self, mut socket: Socket, open: &Open, gateway: &mut Gateway, owner: &mut Owner, cx: &mut Context) {
+    pub fn adopt(
+        &mut self,
+        mut socket: Socket,
+        open: &Open,
+        gateway: &mut Gateway,
+        owner: &mut Owner,
+        cx: &mut Context,
+    ) {
         let id = socket.id;
         socket.wire.shorten_idle_timeout(SILENCE_MILLIS);
         socket.wire.open(greeting(cx));
@@ -186,15 +290,37 @@ impl Peers {
         }
     }
 
-    pub fn process(&mut self, id: ConnectionId, gateway: &mut Gateway, owner: &mut Owner, cx: &mut Context) {
-        if let Some(Err(error)) = self.peers.get_mut(&id).map(|peer| peer.process(gateway, owner, cx)) {
+    pub fn process(
+        &mut self,
+        id: ConnectionId,
+        gateway: &mut Gateway,
+        owner: &mut Owner,
+        cx: &mut Context,
+    ) {
+        if let Some(Err(error)) = self
+            .peers
+            .get_mut(&id)
+            .map(|peer| peer.process(gateway, owner, cx))
+        {
             self.drop_peer(id, error, gateway, owner, cx);
         }
     }
 
-    pub fn drop_peer(&mut self, id: ConnectionId, error: AmqpError, gateway: &mut Gateway, owner: &mut Owner, cx: &mut Context) {
-        let Some(mut peer) = self.peers.remove(&id) else { return };
-        let reason = error.description.clone().unwrap_or_else(|| error.condition.clone());
+    pub fn drop_peer(
+        &mut self,
+        id: ConnectionId,
+        error: AmqpError,
+        gateway: &mut Gateway,
+        owner: &mut Owner,
+        cx: &mut Context,
+    ) {
+        let Some(mut peer) = self.peers.remove(&id) else {
+            return;
+        };
+        let reason = error
+            .description
+            .clone()
+            .unwrap_or_else(|| error.condition.clone());
         peer.send_batch();
         peer.socket.wire.close(Some(error));
         peer.socket.close(cx);
@@ -203,7 +329,13 @@ impl Peers {
                 if self.complaints.len() > 1000 {
                     self.complaints.clear();
                 }
-                if self.complaints.insert(endpoint.clone(), reason.clone()).as_ref() != Some(&reason) || peer.is_up {
+                if self
+                    .complaints
+                    .insert(endpoint.clone(), reason.clone())
+                    .as_ref()
+                    != Some(&reason)
+                    || peer.is_up
+                {
                     tracing::warn!("the link to the broker at {endpoint} has ended: {reason}");
                 }
                 gateway.link_down(&endpoint, &reason, cx);
@@ -214,7 +346,11 @@ impl Peers {
 
     /// The links that go to this endpoint; or, given none, all.
     pub fn ids(&self, endpoint: Option<&str>) -> Vec<ConnectionId> {
-        self.peers.iter().filter(|(_, peer)| endpoint.is_none() || peer.endpoint.as_deref() == endpoint).map(|(id, _)| *id).collect()
+        self.peers
+            .iter()
+            .filter(|(_, peer)| endpoint.is_none() || peer.endpoint.as_deref() == endpoint)
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     pub fn send(&mut self, id: ConnectionId, channel: Channel, item: &impl Serialize) {
@@ -232,9 +368,22 @@ impl Peers {
 
     pub fn reports(&self) -> Vec<LinkReport> {
         let report = |peer: &Peer| {
-            let Socket { sent_bytes, received_bytes, .. } = peer.socket;
-            Some(LinkReport { endpoint: peer.endpoint.clone()?, server: peer.server.clone(), sent_bytes, received_bytes })
+            let Socket {
+                sent_bytes,
+                received_bytes,
+                ..
+            } = peer.socket;
+            Some(LinkReport {
+                endpoint: peer.endpoint.clone()?,
+                server: peer.server.clone(),
+                sent_bytes,
+                received_bytes,
+            })
         };
-        self.peers.values().filter(|peer| peer.is_up).filter_map(report).collect()
+        self.peers
+            .values()
+            .filter(|peer| peer.is_up)
+            .filter_map(report)
+            .collect()
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A message's number in its destination: the epoch, then a counter. It is never reused.
 pub(crate) type Sequence = u64;
 
-pub(crate) const COUNTER_BITS: u32 = 34;
+pub(crate) const COUNTER_BITS: u32 = 30;
 const SEQUENCE_BITS: u32 = 60;
 pub(crate) const MAX_EPOCH: u64 = (1 << (SEQUENCE_BITS - COUNTER_BITS)) - 1;
 
@@ -71,7 +71,9 @@ impl PlaceSet {
 
     pub fn contains(&self, place: Place) -> bool {
         let (word, mask) = word_and_mask(place);
-        self.blocks.get(&place.block()).is_some_and(|block| block[word] & mask != 0)
+        self.blocks
+            .get(&place.block())
+            .is_some_and(|block| block[word] & mask != 0)
     }
 
     pub fn insert(&mut self, place: Place) -> bool {
@@ -107,9 +109,15 @@ impl PlaceSet {
             let partial = number == from.block();
             let start = if partial { first_word } else { 0 };
             for (index, &word) in block.iter().enumerate().skip(start) {
-                let word = if partial && index == first_word { word & !(mask - 1) } else { word };
+                let word = if partial && index == first_word {
+                    word & !(mask - 1)
+                } else {
+                    word
+                };
                 if word != 0 {
-                    return Some(Place(number * BLOCK_BITS + index as u64 * 64 + u64::from(word.trailing_zeros())));
+                    return Some(Place(
+                        number * BLOCK_BITS + index as u64 * 64 + u64::from(word.trailing_zeros()),
+                    ));
                 }
             }
         }
@@ -134,7 +142,9 @@ impl PlaceSet {
 
     /// The first place of each lane that has one.
     pub fn lane_heads(&self) -> impl Iterator<Item = Place> + '_ {
-        std::iter::successors(self.first(), |head| self.first_from(Place::in_lane(head.lane() + 1, 0)))
+        std::iter::successors(self.first(), |head| {
+            self.first_from(Place::in_lane(head.lane() + 1, 0))
+        })
     }
 
     /// The place with the lowest sequence, whatever its priority.
@@ -156,10 +166,16 @@ impl PlaceSet {
 
     /// Adds a stored block. Returns false, adding nothing, if no place can have this block's number.
     pub fn insert_block(&mut self, number: u64, block: Block) -> bool {
-        if number >= Place::in_lane(LANES, 0).block() || block == Block::default() || self.blocks.contains_key(&number) {
+        if number >= Place::in_lane(LANES, 0).block()
+            || block == Block::default()
+            || self.blocks.contains_key(&number)
+        {
             return false;
         }
-        self.len += block.iter().map(|word| u64::from(word.count_ones())).sum::<u64>();
+        self.len += block
+            .iter()
+            .map(|word| u64::from(word.count_ones()))
+            .sum::<u64>();
         self.blocks.insert(number, block);
         true
     }
@@ -189,13 +205,26 @@ mod tests {
                 } else {
                     assert_eq!(set.remove(place), model.remove(&place), "seed {seed}");
                 }
-                assert_eq!(set.first_from(place), model.range(place..).next().copied(), "seed {seed}");
+                assert_eq!(
+                    set.first_from(place),
+                    model.range(place..).next().copied(),
+                    "seed {seed}"
+                );
             }
             let cursors: PerLane = std::array::from_fn(|_| random.u64(..1500));
             let below = random.u64(..1500);
-            let expected = model.iter().find(|place| (cursors[place.lane()]..below).contains(&place.sequence()));
-            assert_eq!(set.first_between(&cursors, below), expected.copied(), "seed {seed}");
-            assert_eq!(set.oldest().map(Place::sequence), model.iter().map(|place| place.sequence()).min());
+            let expected = model
+                .iter()
+                .find(|place| (cursors[place.lane()]..below).contains(&place.sequence()));
+            assert_eq!(
+                set.first_between(&cursors, below),
+                expected.copied(),
+                "seed {seed}"
+            );
+            assert_eq!(
+                set.oldest().map(Place::sequence),
+                model.iter().map(|place| place.sequence()).min()
+            );
             assert!(set.iter().eq(model.iter().copied()), "seed {seed}");
             assert_eq!(set.len(), model.len() as u64);
         }

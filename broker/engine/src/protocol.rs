@@ -12,7 +12,7 @@ use waypost_rows::Epoch;
 use waypost_settings::DestinationKind;
 
 use crate::place::Place;
-use crate::{Address, BrokerId, Millis, SubscriptionName, Token};
+use crate::{Address, Millis, SubscriptionName, Token};
 
 pub(crate) const LINK_VERSION: u32 = 1;
 
@@ -43,15 +43,36 @@ pub(crate) enum Request {
     Forget(Vec<Series>),
     Attach(Box<Attach>),
     /// Deliver while the order is below `order_limit` and the bytes since the attach below `byte_limit`.
-    Credit { consumer: ConsumerId, order_limit: u64, byte_limit: u64, drain: Option<Token> },
+    Credit {
+        consumer: ConsumerId,
+        order_limit: u64,
+        byte_limit: u64,
+        drain: Option<Token>,
+    },
     /// `urgent` says that somebody waits for [`Event::Settled`].
-    Settle { consumer: ConsumerId, serial: u64, urgent: bool, settlements: Vec<(Delivered, Settlement)> },
-    FetchChunk { consumer: ConsumerId, place: Place, index: u32 },
+    Settle {
+        consumer: ConsumerId,
+        serial: u64,
+        urgent: bool,
+        settlements: Vec<(Delivered, Settlement)>,
+    },
+    FetchChunk {
+        consumer: ConsumerId,
+        place: Place,
+        index: u32,
+    },
     /// The consumer takes no more. What it still holds stays with it unless `last` is set; then that
     /// goes back uncounted.
-    Detach { consumer: ConsumerId, last: bool, unsubscribe: bool },
+    Detach {
+        consumer: ConsumerId,
+        last: bool,
+        unsubscribe: bool,
+    },
     /// Answered once everything that the topic holds now has been sent to this consumer.
-    Barrier { consumer: ConsumerId, token: Token },
+    Barrier {
+        consumer: ConsumerId,
+        token: Token,
+    },
     /// Drop a transaction's staged sends.
     Rollback(TransactionId),
     Ask(Token, Box<Question>),
@@ -60,35 +81,74 @@ pub(crate) enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Question {
     Describe(SubscriptionName),
-    Unsubscribe { subscription: SubscriptionName, user: Option<String> },
+    Unsubscribe {
+        subscription: SubscriptionName,
+        user: Option<String>,
+    },
     /// Commit in one step; every part is at this owner.
-    Commit { transaction: TransactionId, parts: Vec<(Channel, Work)> },
-    Prepare { transaction: TransactionId, work: Work, coordinator: Coordinator },
-    Decide { transaction: TransactionId, commit: bool },
+    Commit {
+        transaction: TransactionId,
+        parts: Vec<(Channel, Work)>,
+    },
+    Prepare {
+        transaction: TransactionId,
+        work: Work,
+        coordinator: Coordinator,
+    },
+    Decide {
+        transaction: TransactionId,
+        commit: bool,
+    },
     /// Whether it committed here. If it has not been prepared, it now never will commit.
     Outcome(TransactionId),
     /// Asked of a server: its decision, which becomes "abort" if there is none.
-    Decision { transaction: TransactionId, store_id: String },
+    Decision {
+        transaction: TransactionId,
+        store_id: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Event {
     Opened(Opening),
     Closed(Closure),
-    Accepted { producer: ProducerId, first: u64, last: u64 },
-    Refused { producer: ProducerId, number: u64, fault: Box<Fault> },
+    Accepted {
+        producer: ProducerId,
+        first: u64,
+        last: u64,
+    },
+    Refused {
+        producer: ProducerId,
+        number: u64,
+        fault: Box<Fault>,
+    },
     /// This send and all after it are ignored, until one that resumes after [`Event::Room`].
-    Full { producer: ProducerId, number: u64, reason: String },
+    Full {
+        producer: ProducerId,
+        number: u64,
+        reason: String,
+    },
     Room(ProducerId),
     Attached(ConsumerId),
     Deliver(ConsumerId, Delivery),
     /// `None` if the message has gone.
-    Chunk { consumer: ConsumerId, place: Place, index: u32, bytes: Option<Bytes> },
+    Chunk {
+        consumer: ConsumerId,
+        place: Place,
+        index: u32,
+        bytes: Option<Bytes>,
+    },
     Drained(ConsumerId, Token),
     /// Every settlement up to this serial is synced.
-    Settled { consumer: ConsumerId, serial: u64 },
+    Settled {
+        consumer: ConsumerId,
+        serial: u64,
+    },
     /// Answers a refused attach and a detach, and also comes unasked.
-    Detached { consumer: ConsumerId, fault: Option<Box<Fault>> },
+    Detached {
+        consumer: ConsumerId,
+        fault: Option<Box<Fault>>,
+    },
     BarrierPassed(ConsumerId, Token),
     Answer(Token, Box<Answer>),
 }
@@ -114,7 +174,9 @@ pub(crate) struct Opening {
 pub(crate) enum Closure {
     /// It has left memory or this broker; open it again when it is needed.
     Reopen,
-    Elsewhere { endpoint: String },
+    Elsewhere {
+        endpoint: String,
+    },
     Unavailable(String),
     /// This broker believes that it does not exist, but is not its owner.
     NotHere(String),
@@ -144,7 +206,10 @@ pub(crate) enum FaultKind {
 
 impl FaultKind {
     pub fn because(self, text: impl Into<String>) -> Fault {
-        Fault { kind: self, text: text.into() }
+        Fault {
+            kind: self,
+            text: text.into(),
+        }
     }
 }
 
@@ -168,7 +233,10 @@ pub(crate) struct TransactionId {
 
 impl TransactionId {
     pub fn to_bytes(self) -> Vec<u8> {
-        [self.session.0, self.session.1, self.number].iter().flat_map(|part| part.to_be_bytes()).collect()
+        [self.session.0, self.session.1, self.number]
+            .iter()
+            .flat_map(|part| part.to_be_bytes())
+            .collect()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
@@ -176,13 +244,20 @@ impl TransactionId {
             return None;
         };
         let session = Series(u64::from_be_bytes(*first), u64::from_be_bytes(*second));
-        Some(Self { session, number: u64::from_be_bytes(*number) })
+        Some(Self {
+            session,
+            number: u64::from_be_bytes(*number),
+        })
     }
 }
 
 impl fmt::Display for TransactionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}-{}-{}", self.session.0, self.session.1, self.number)
+        write!(
+            f,
+            "{:016x}-{}-{}",
+            self.session.0, self.session.1, self.number
+        )
     }
 }
 
@@ -214,7 +289,9 @@ pub(crate) struct Send {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Part {
     /// A piece of a large message. The chunks, counted from 1, come before its head.
-    Chunk { index: u32 },
+    Chunk {
+        index: u32,
+    },
     Message(Facts, Guard),
 }
 
@@ -319,7 +396,8 @@ pub(crate) struct SubscriptionTerms {
 impl SubscriptionTerms {
     /// Whether both select the same messages in the same way.
     pub fn agree_with(&self, other: &Self) -> bool {
-        (self.shared, &self.selector, self.no_local) == (other.shared, &other.selector, other.no_local)
+        (self.shared, &self.selector, self.no_local)
+            == (other.shared, &other.selector, other.no_local)
     }
 
     pub fn belong_to(&self, user: Option<&str>) -> bool {
@@ -351,7 +429,10 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub fn delivered(&self) -> Delivered {
-        Delivered { place: self.stub.place, order: self.order }
+        Delivered {
+            place: self.stub.place,
+            order: self.order,
+        }
     }
 }
 
@@ -370,7 +451,12 @@ pub(crate) struct Delivery {
 impl Delivery {
     pub fn claim(&self) -> Claim {
         let Delivered { place, order } = self.delivered;
-        let stub = Stub { place, size: self.size, group: self.traits.group, persistent: self.traits.is_persistent() };
+        let stub = Stub {
+            place,
+            size: self.size,
+            group: self.traits.group,
+            persistent: self.traits.is_persistent(),
+        };
         Claim { stub, order }
     }
 }

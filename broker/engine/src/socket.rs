@@ -17,7 +17,14 @@ pub(crate) struct Socket {
 
 impl Socket {
     pub fn new(id: ConnectionId, config: waypost_wire::Config, cx: &Context) -> Self {
-        Self { id, wire: Connection::new(config, cx.now.steady), unwritten_bytes: 0, timer: None, sent_bytes: 0, received_bytes: 0 }
+        Self {
+            id,
+            wire: Connection::new(config, cx.now.steady),
+            unwritten_bytes: 0,
+            timer: None,
+            sent_bytes: 0,
+            received_bytes: 0,
+        }
     }
 
     pub fn feed(&mut self, bytes: bytes::Bytes, cx: &Context) {
@@ -46,17 +53,29 @@ impl Socket {
             let bytes = buffers.iter().map(bytes::Bytes::len).sum::<usize>();
             self.unwritten_bytes += bytes;
             self.sent_bytes += bytes as u64;
-            cx.effects.push(Effect::Write { connection: self.id, buffers });
+            cx.effects.push(Effect::Write {
+                connection: self.id,
+                buffers,
+            });
         }
-        if let Some(due) = self.wire.deadline().filter(|due| self.timer.is_none_or(|set| *due < set)) {
-            self.timer.replace(due).into_iter().for_each(|later| _ = cx.socket_timers.remove(&(later, self.id)));
+        if let Some(due) = self
+            .wire
+            .deadline()
+            .filter(|due| self.timer.is_none_or(|set| *due < set))
+        {
+            self.timer
+                .replace(due)
+                .into_iter()
+                .for_each(|later| _ = cx.socket_timers.remove(&(later, self.id)));
             cx.socket_timers.insert((due, self.id));
         }
     }
 
     pub fn close(mut self, cx: &mut Context) {
         self.flush(cx);
-        self.timer.into_iter().for_each(|due| _ = cx.socket_timers.remove(&(due, self.id)));
+        self.timer
+            .into_iter()
+            .for_each(|due| _ = cx.socket_timers.remove(&(due, self.id)));
         cx.effects.push(Effect::Close(self.id));
     }
 }

@@ -91,7 +91,11 @@ impl Writer {
                 None => batch.deletes.push(key),
             }
         }
-        batch.puts_once.extend(std::mem::take(&mut self.puts_once).into_iter().map(|(key, value)| Row { key, value }));
+        batch.puts_once.extend(
+            std::mem::take(&mut self.puts_once)
+                .into_iter()
+                .map(|(key, value)| Row { key, value }),
+        );
         batch
     }
 
@@ -101,12 +105,15 @@ impl Writer {
 
     /// Forgets what destinations have gathered, because they are about to be read again.
     pub fn drop_destination_changes(&mut self) {
-        self.changes.split_off(&Key::first(DestinationId(1), Kind(0)));
+        self.changes
+            .split_off(&Key::first(DestinationId(1), Kind(0)));
     }
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Bytes {
-    postcard::to_stdvec(value).expect("the engine's own types serialise into a vector").into()
+    postcard::to_stdvec(value)
+        .expect("the engine's own types serialise into a vector")
+        .into()
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {

@@ -11,7 +11,9 @@ use super::{Alarm, Destination};
 use crate::collections::Map;
 use crate::context::{Asker, Context, Seat};
 use crate::place::PerLane;
-use crate::protocol::{Attach, Claim, Event, Fault, FaultKind, Role, Settlement, SubscriptionTerms};
+use crate::protocol::{
+    Attach, Claim, Event, Fault, FaultKind, Role, Settlement, SubscriptionTerms,
+};
 use crate::{BrokerId, Effect, Millis, SubscriptionName, millis};
 
 const MAX_SUBSCRIPTIONS: usize = 100_000;
@@ -20,23 +22,38 @@ const MAX_SUBSCRIPTIONS: usize = 100_000;
 pub(super) const LINGER_MILLIS: Millis = 60_000;
 
 pub(super) fn parse_selector(text: Option<&str>) -> Result<Option<Selector>, Fault> {
-    text.map(Selector::parse).transpose().map_err(|error| FaultKind::Invalid.because(error.to_string()))
+    text.map(Selector::parse)
+        .transpose()
+        .map_err(|error| FaultKind::Invalid.because(error.to_string()))
 }
 
 fn someone_elses(subscription: &impl std::fmt::Display) -> Fault {
-    FaultKind::Unauthorized.because(format!("subscription `{subscription}` belongs to another user; choose another client id or name"))
+    FaultKind::Unauthorized.because(format!(
+        "subscription `{subscription}` belongs to another user; choose another client id or name"
+    ))
 }
 
 impl Destination {
     pub(super) fn attach(&mut self, asker: Asker, attach: Attach, cx: &mut Context) {
-        let key = ConsumerKey { broker: asker.broker, id: attach.consumer };
+        let key = ConsumerKey {
+            broker: asker.broker,
+            id: attach.consumer,
+        };
         if !self.consumers.contains_key(&key)
             && let Err(fault) = self.admit(key, &attach, cx)
         {
             let fault = (!attach.closed).then(|| Box::new(fault));
-            return cx.events.push((asker.seat, Event::Detached { consumer: key.id, fault }));
+            return cx.events.push((
+                asker.seat,
+                Event::Detached {
+                    consumer: key.id,
+                    fault,
+                },
+            ));
         }
-        let Some(consumer) = self.consumers.get_mut(&key) else { return };
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return;
+        };
         if let Some(earlier) = consumer.seat.replace(asker.seat) {
             self.seated.remove(&(earlier, key));
         }
@@ -49,7 +66,8 @@ impl Destination {
 
         let mut is_new = false;
         if let Some(subscription) = id.and_then(|id| self.subscriptions.get_mut(&id)) {
-            is_new = subscription.rows.definition_changed && subscription.definition.terms.name.is_some();
+            is_new = subscription.rows.definition_changed
+                && subscription.definition.terms.name.is_some();
             subscription.awaited.retain(|broker| *broker != key.broker);
             self.stirred.insert(subscription.id);
         }
@@ -66,35 +84,62 @@ impl Destination {
         let (id, mode) = match (&attach.role, queue) {
             (Role::DeadLetters, _) => {
                 if let Some(earlier) = self.dead_letter_carrier {
-                    self.dismiss(earlier, FaultKind::InUse.because("another link now carries the dead letters"), cx);
+                    self.dismiss(
+                        earlier,
+                        FaultKind::InUse.because("another link now carries the dead letters"),
+                        cx,
+                    );
                 }
                 self.dead_letter_carrier = Some(key);
                 (None, Mode::DeadLetters)
             }
             (Role::Browser { selector }, Some(_)) => {
                 let selector = parse_selector(selector.as_deref())?.map(Arc::new);
-                (queue, Mode::Browse { cursors: PerLane::default(), selector })
+                (
+                    queue,
+                    Mode::Browse {
+                        cursors: PerLane::default(),
+                        selector,
+                    },
+                )
             }
             (Role::Queue { selector: text }, Some(id)) => {
                 let selector = text.as_deref().zip(parse_selector(text.as_deref())?);
-                let view = (selector.zip(self.subscriptions.get_mut(&id)))
-                    .map(|((text, selector), subscription)| subscription.join_view(cx.number(), text, Arc::new(selector)));
+                let view = (selector.zip(self.subscriptions.get_mut(&id))).map(
+                    |((text, selector), subscription)| {
+                        subscription.join_view(cx.number(), text, Arc::new(selector))
+                    },
+                );
                 (queue, Mode::Consume { view })
             }
-            (Role::Subscriber(terms), None) => (Some(self.subscribe(key, terms, attach, cx)?), Mode::Consume { view: None }),
-            _ => return Err(FaultKind::NotFound.because(format!("{} cannot be read in that way", self.name()))),
+            (Role::Subscriber(terms), None) => (
+                Some(self.subscribe(key, terms, attach, cx)?),
+                Mode::Consume { view: None },
+            ),
+            _ => {
+                return Err(FaultKind::NotFound
+                    .because(format!("{} cannot be read in that way", self.name())));
+            }
         };
-        if let (Mode::Consume { .. }, Some(subscription)) = (&mode, id.and_then(|id| self.subscriptions.get_mut(&id))) {
+        if let (Mode::Consume { .. }, Some(subscription)) =
+            (&mode, id.and_then(|id| self.subscriptions.get_mut(&id)))
+        {
             subscription.consumers.insert(key);
             let definition = &mut subscription.definition;
             definition.unused_since = None;
-            if key.broker != cx.config.broker && definition.terms.durable && !definition.holders.contains(&key.broker) {
+            if key.broker != cx.config.broker
+                && definition.terms.durable
+                && !definition.holders.contains(&key.broker)
+            {
                 definition.holders.push(key.broker);
                 subscription.rows.definition_changed = true;
                 self.touched.insert(subscription.id);
             }
         }
-        self.consumers.insert(key, Box::new(Consumer::new(id, mode, attach.client.clone())));
+        self.consumers.insert(
+            key,
+            Box::new(Consumer::new(id, mode, attach.client.clone())),
+        );
         Ok(())
     }
 
@@ -111,11 +156,22 @@ impl Destination {
             None => Handle::Private(key),
         };
         let selector = parse_selector(terms.selector.as_deref())?;
-        let existing = self.handles.get(&handle).and_then(|id| self.subscriptions.get(id));
+        let existing = self
+            .handles
+            .get(&handle)
+            .and_then(|id| self.subscriptions.get(id));
         if let Some(subscription) = existing {
-            let (id, label, stored) = (subscription.id, subscription.label(), &subscription.definition.terms);
+            let (id, label, stored) = (
+                subscription.id,
+                subscription.label(),
+                &subscription.definition.terms,
+            );
             let (same, in_use) = (stored.agree_with(terms), self.is_in_use(subscription));
-            let is_open_to_all = same && terms.name.as_ref().is_some_and(|name| name.client_id.is_none());
+            let is_open_to_all = same
+                && terms
+                    .name
+                    .as_ref()
+                    .is_some_and(|name| name.client_id.is_none());
             if !is_open_to_all && !stored.belong_to(terms.user.as_deref()) {
                 return Err(someone_elses(&label));
             }
@@ -127,16 +183,25 @@ impl Destination {
             }
             if stored.shared != terms.shared {
                 let existing = if stored.shared { "shared" } else { "unshared" };
-                let text = format!("subscription `{label}` exists and is {existing}; unsubscribe it or choose another name");
+                let text = format!(
+                    "subscription `{label}` exists and is {existing}; unsubscribe it or choose another name"
+                );
                 return Err(FaultKind::InUse.because(text));
             }
             if in_use {
-                let remedy = if same { "close its consumer, or make it shared" } else { "close its consumers before changing it" };
-                return Err(FaultKind::InUse.because(format!("subscription `{label}` is in use; {remedy}")));
+                let remedy = if same {
+                    "close its consumer, or make it shared"
+                } else {
+                    "close its consumers before changing it"
+                };
+                return Err(
+                    FaultKind::InUse.because(format!("subscription `{label}` is in use; {remedy}"))
+                );
             }
             self.remove_subscription(id, cx);
         } else if attach.closed || (terms.durable && attach.earlier_epoch.is_some()) {
-            return Err(FaultKind::NotFound.because("the subscription was removed while its consumer was away"));
+            return Err(FaultKind::NotFound
+                .because("the subscription was removed while its consumer was away"));
         } else if attach.earlier_epoch == Some(self.epoch) {
             return Err(FaultKind::Limit.because(format!(
                 "the subscriber to {} was out of reach for too long and has missed messages; subscribe again, durably if it must miss none",
@@ -144,7 +209,10 @@ impl Destination {
             )));
         }
         if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
-            let text = format!("{} has {MAX_SUBSCRIPTIONS} subscriptions, the most it can; remove some", self.name());
+            let text = format!(
+                "{} has {MAX_SUBSCRIPTIONS} subscriptions, the most it can; remove some",
+                self.name()
+            );
             return Err(FaultKind::Limit.because(text));
         }
         Ok(self.add_subscription(handle, terms.clone(), selector, cx))
@@ -162,7 +230,13 @@ impl Destination {
             self.bind(name, cx);
         }
         self.handles.insert(handle.clone(), id);
-        let definition = Definition { handle, terms, marks: Marks::default(), holders: Vec::new(), unused_since: Some(cx.now.wall) };
+        let definition = Definition {
+            handle,
+            terms,
+            marks: Marks::default(),
+            holders: Vec::new(),
+            unused_since: Some(cx.now.wall),
+        };
         let mut subscription = Subscription::new(id, definition, selector);
         subscription.rows.definition_changed = subscription.is_durable();
         self.subscriptions.insert(id, Box::new(subscription));
@@ -171,17 +245,30 @@ impl Destination {
     }
 
     pub(super) fn bind(&self, name: &SubscriptionName, cx: &mut Context) {
-        cx.effects.push(Effect::BindSubscription { token: None, subscription: name.clone(), topic: self.hosted.address.clone() });
+        cx.effects.push(Effect::BindSubscription {
+            token: None,
+            subscription: name.clone(),
+            topic: self.hosted.address.clone(),
+        });
     }
 
     fn is_in_use(&self, subscription: &Subscription) -> bool {
-        subscription.consumers.iter().any(|key| self.consumers.get(key).is_some_and(|consumer| consumer.is_present()))
+        subscription.consumers.iter().any(|key| {
+            self.consumers
+                .get(key)
+                .is_some_and(|consumer| consumer.is_present())
+        })
     }
 
     /// Gives a returning consumer what its client still holds, and puts back what it does not.
     fn reclaim(&mut self, key: ConsumerKey, claims: &[Claim], cx: &mut Context) {
-        let Some(consumer) = self.consumers.get_mut(&key) else { return };
-        let claimed: Map<_, _> = claims.iter().map(|claim| (claim.stub.place, *claim)).collect();
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return;
+        };
+        let claimed: Map<_, _> = claims
+            .iter()
+            .map(|claim| (claim.stub.place, *claim))
+            .collect();
         let mut unclaimed = Vec::new();
         for (place, held) in &mut consumer.held {
             match claimed.get(place) {
@@ -192,10 +279,16 @@ impl Destination {
         if let (Mode::Consume { .. }, Some(id)) = (&consumer.mode, consumer.subscription)
             && let Some(subscription) = self.subscriptions.get_mut(&id)
         {
-            for claim in claimed.values().filter(|claim| subscription.ready.contains(claim.stub.place)).collect::<Vec<_>>() {
+            for claim in claimed
+                .values()
+                .filter(|claim| subscription.ready.contains(claim.stub.place))
+                .collect::<Vec<_>>()
+            {
                 subscription.ready.remove(claim.stub.place);
                 subscription.held.insert(claim.stub.place);
-                subscription.groups.extend(claim.stub.group.map(|group| (group, key)));
+                subscription
+                    .groups
+                    .extend(claim.stub.group.map(|group| (group, key)));
                 consumer.hold(*claim, id, cx.now.wall);
             }
         }
@@ -204,12 +297,23 @@ impl Destination {
         }
     }
 
-    pub(super) fn detach(&mut self, seat: Seat, key: ConsumerKey, last: bool, unsubscribe: bool, cx: &mut Context) {
+    pub(super) fn detach(
+        &mut self,
+        seat: Seat,
+        key: ConsumerKey,
+        last: bool,
+        unsubscribe: bool,
+        cx: &mut Context,
+    ) {
         let mut name = None;
         if let Some(consumer) = self.consumers.get_mut(&key) {
             consumer.closed = true;
-            let subscription = consumer.subscription.and_then(|id| self.subscriptions.get(&id));
-            name = subscription.filter(|found| unsubscribe && found.is_durable()).and_then(|found| found.definition.terms.name.clone());
+            let subscription = consumer
+                .subscription
+                .and_then(|id| self.subscriptions.get(&id));
+            name = subscription
+                .filter(|found| unsubscribe && found.is_durable())
+                .and_then(|found| found.definition.terms.name.clone());
         }
         if last {
             self.remove_consumer(key, Settlement::Release, cx);
@@ -218,19 +322,36 @@ impl Destination {
             // A shared subscription that others still use stays, and its leaver need not know.
             let _ = self.unsubscribe(&name, false, cx);
         }
-        self.reply_when_synced(seat, Event::Detached { consumer: key.id, fault: None }, true, cx);
+        self.reply_when_synced(
+            seat,
+            Event::Detached {
+                consumer: key.id,
+                fault: None,
+            },
+            true,
+            cx,
+        );
     }
 
     /// Detaches a consumer that did not ask for it.
     fn dismiss(&mut self, key: ConsumerKey, fault: Fault, cx: &mut Context) {
         if let Some(seat) = self.consumers.get(&key).and_then(|consumer| consumer.seat) {
-            cx.events.push((seat, Event::Detached { consumer: key.id, fault: Some(Box::new(fault)) }));
+            cx.events.push((
+                seat,
+                Event::Detached {
+                    consumer: key.id,
+                    fault: Some(Box::new(fault)),
+                },
+            ));
         }
         self.remove_consumer(key, Settlement::Interrupt, cx);
     }
 
     fn remove_consumer(&mut self, key: ConsumerKey, held_messages: Settlement, cx: &mut Context) {
-        let id = self.consumers.get(&key).and_then(|consumer| consumer.subscription);
+        let id = self
+            .consumers
+            .get(&key)
+            .and_then(|consumer| consumer.subscription);
         self.take_consumer_out(key, held_messages, cx);
         if let Some(id) = id {
             self.abandon_if_unused(id, cx);
@@ -238,32 +359,56 @@ impl Destination {
     }
 
     fn take_consumer_out(&mut self, key: ConsumerKey, held_messages: Settlement, cx: &mut Context) {
-        let Some(consumer) = self.consumers.get(&key) else { return };
-        for delivered in consumer.held.values().map(|held| held.claim.delivered()).collect::<Vec<_>>() {
+        let Some(consumer) = self.consumers.get(&key) else {
+            return;
+        };
+        for delivered in consumer
+            .held
+            .values()
+            .map(|held| held.claim.delivered())
+            .collect::<Vec<_>>()
+        {
             self.settle(key, delivered, held_messages, cx);
         }
-        let Some(consumer) = self.consumers.remove(&key) else { return };
+        let Some(consumer) = self.consumers.remove(&key) else {
+            return;
+        };
         self.attentive.remove(&key);
         self.dead_letter_carrier.take_if(|carrier| *carrier == key);
         if let Some(seat) = consumer.seat {
             self.seated.remove(&(seat, key));
         }
-        let subscription = consumer.subscription.and_then(|id| self.subscriptions.get_mut(&id));
-        let (Mode::Consume { view }, Some(subscription)) = (&consumer.mode, subscription) else { return };
+        let subscription = consumer
+            .subscription
+            .and_then(|id| self.subscriptions.get_mut(&id));
+        let (Mode::Consume { view }, Some(subscription)) = (&consumer.mode, subscription) else {
+            return;
+        };
         subscription.consumers.remove(&key);
         if consumer.in_turn {
             subscription.hungry.retain(|other| *other != key);
         }
         subscription.groups.retain(|_, holder| *holder != key);
-        consumer.reserved.iter().for_each(|place| subscription.make_ready(place));
+        consumer
+            .reserved
+            .iter()
+            .for_each(|place| subscription.make_ready(place));
         if let Some(view) = view {
             subscription.leave_view(*view);
         }
-        let of_gateway = ConsumerKey { broker: key.broker, id: 0 }..=ConsumerKey { broker: key.broker, id: u64::MAX };
+        let of_gateway = ConsumerKey {
+            broker: key.broker,
+            id: 0,
+        }..=ConsumerKey {
+            broker: key.broker,
+            id: u64::MAX,
+        };
         let gateway_has_left = subscription.consumers.range(of_gateway).next().is_none();
         let definition = &mut subscription.definition;
         let mut changed = gateway_has_left && definition.holders.contains(&key.broker);
-        definition.holders.retain(|holder| !gateway_has_left || *holder != key.broker);
+        definition
+            .holders
+            .retain(|holder| !gateway_has_left || *holder != key.broker);
         if subscription.consumers.is_empty() {
             definition.unused_since = Some(cx.now.wall);
             changed |= subscription.held.is_empty() && definition.marks.clear();
@@ -274,18 +419,35 @@ impl Destination {
     }
 
     pub(super) fn abandon_if_unused(&mut self, id: SubscriptionId, cx: &mut Context) {
-        if self.subscriptions.get(&id).is_some_and(|found| !found.is_durable() && found.consumers.is_empty()) {
+        if self
+            .subscriptions
+            .get(&id)
+            .is_some_and(|found| !found.is_durable() && found.consumers.is_empty())
+        {
             self.remove_subscription(id, cx);
         }
     }
 
     /// Keeps what a vanished gateway's consumers hold for a while, because the gateway may return.
     pub(super) fn orphan_consumers(&mut self, seat: Seat, cx: &mut Context) {
-        let everyone = |broker, id| (seat, ConsumerKey { broker: BrokerId(broker), id });
-        let orphans: Vec<_> = self.seated.extract_if(everyone(0, 0)..=everyone(u64::MAX, u64::MAX), |_| true).collect();
+        let everyone = |broker, id| {
+            (
+                seat,
+                ConsumerKey {
+                    broker: BrokerId(broker),
+                    id,
+                },
+            )
+        };
+        let orphans: Vec<_> = self
+            .seated
+            .extract_if(everyone(0, 0)..=everyone(u64::MAX, u64::MAX), |_| true)
+            .collect();
         for (_, key) in orphans {
             let until = cx.now.wall + self.grace(key, cx);
-            let Some(consumer) = self.consumers.get_mut(&key) else { continue };
+            let Some(consumer) = self.consumers.get_mut(&key) else {
+                continue;
+            };
             (consumer.seat, consumer.drain, consumer.orphaned_at) = (None, None, cx.now.wall);
             consumer.barriers.clear();
             self.alarms.insert((until, Alarm::DropOrphan(key)));
@@ -293,27 +455,57 @@ impl Destination {
     }
 
     fn grace(&self, key: ConsumerKey, cx: &Context) -> Millis {
-        if self.handles.contains_key(&Handle::Private(key)) { LINGER_MILLIS } else { millis(cx.config.lease_timeout) }
+        if self.handles.contains_key(&Handle::Private(key)) {
+            LINGER_MILLIS
+        } else {
+            millis(cx.config.lease_timeout)
+        }
     }
 
     pub(super) fn drop_orphan(&mut self, key: ConsumerKey, cx: &mut Context) {
-        let is_overdue = |consumer: &Consumer| consumer.seat.is_none() && consumer.orphaned_at + self.grace(key, cx) <= cx.now.wall;
-        if self.consumers.get(&key).is_some_and(|consumer| is_overdue(consumer)) {
+        let is_overdue = |consumer: &Consumer| {
+            consumer.seat.is_none() && consumer.orphaned_at + self.grace(key, cx) <= cx.now.wall
+        };
+        if self
+            .consumers
+            .get(&key)
+            .is_some_and(|consumer| is_overdue(consumer))
+        {
             self.remove_consumer(key, Settlement::Interrupt, cx);
         }
     }
 
     fn drop_orphans_of(&mut self, id: SubscriptionId, cx: &mut Context) {
-        let Some(subscription) = self.subscriptions.get(&id) else { return };
-        let is_orphan = |key: &ConsumerKey| self.consumers.get(key).is_some_and(|consumer| consumer.seat.is_none());
-        for key in subscription.consumers.iter().copied().filter(is_orphan).collect::<Vec<_>>() {
+        let Some(subscription) = self.subscriptions.get(&id) else {
+            return;
+        };
+        let is_orphan = |key: &ConsumerKey| {
+            self.consumers
+                .get(key)
+                .is_some_and(|consumer| consumer.seat.is_none())
+        };
+        for key in subscription
+            .consumers
+            .iter()
+            .copied()
+            .filter(is_orphan)
+            .collect::<Vec<_>>()
+        {
             self.take_consumer_out(key, Settlement::Interrupt, cx);
         }
     }
 
     fn durable(&self, name: &SubscriptionName) -> Result<&Subscription, Fault> {
-        let found = self.handles.get(&Handle::Durable(name.clone())).and_then(|id| self.subscriptions.get(id));
-        let missing = || FaultKind::NotFound.because(format!("{} has no durable subscription `{name}`", self.name()));
+        let found = self
+            .handles
+            .get(&Handle::Durable(name.clone()))
+            .and_then(|id| self.subscriptions.get(id));
+        let missing = || {
+            FaultKind::NotFound.because(format!(
+                "{} has no durable subscription `{name}`",
+                self.name()
+            ))
+        };
         found.map(Box::as_ref).ok_or_else(missing)
     }
 
@@ -321,41 +513,74 @@ impl Destination {
         Ok(self.durable(name)?.definition.terms.clone())
     }
 
-    pub(super) fn unsubscribe_as(&mut self, name: &SubscriptionName, user: Option<&str>, cx: &mut Context) -> Result<(), Fault> {
+    pub(super) fn unsubscribe_as(
+        &mut self,
+        name: &SubscriptionName,
+        user: Option<&str>,
+        cx: &mut Context,
+    ) -> Result<(), Fault> {
         if !self.durable(name)?.definition.terms.belong_to(user) {
             return Err(someone_elses(name));
         }
         self.unsubscribe(name, false, cx)
     }
 
-    pub fn unsubscribe(&mut self, name: &SubscriptionName, force: bool, cx: &mut Context) -> Result<(), Fault> {
+    pub fn unsubscribe(
+        &mut self,
+        name: &SubscriptionName,
+        force: bool,
+        cx: &mut Context,
+    ) -> Result<(), Fault> {
         let subscription = self.durable(name)?;
-        let has_consumer = subscription.consumers.iter().any(|key| self.consumers.get(key).is_some_and(|found| found.seat.is_some()));
+        let has_consumer = subscription.consumers.iter().any(|key| {
+            self.consumers
+                .get(key)
+                .is_some_and(|found| found.seat.is_some())
+        });
         if has_consumer && !force {
-            return Err(FaultKind::InUse.because(format!("subscription `{name}` is in use; close its consumers first")));
+            return Err(FaultKind::InUse.because(format!(
+                "subscription `{name}` is in use; close its consumers first"
+            )));
         }
         self.remove_subscription(subscription.id, cx);
         Ok(())
     }
 
     pub(super) fn remove_subscription(&mut self, id: SubscriptionId, cx: &mut Context) {
-        self.end_subscription(id, &FaultKind::NotFound.because("the subscription was removed"), cx);
+        self.end_subscription(
+            id,
+            &FaultKind::NotFound.because("the subscription was removed"),
+            cx,
+        );
     }
 
     /// Removes a subscription with all its messages. Dead letters leave first, so it may stay, retired.
     pub(super) fn end_subscription(&mut self, id: SubscriptionId, fault: &Fault, cx: &mut Context) {
-        let Some(subscription) = self.subscriptions.get(&id) else { return };
+        let Some(subscription) = self.subscriptions.get(&id) else {
+            return;
+        };
         for key in subscription.consumers.clone() {
             if let Some(seat) = self.consumers.get(&key).and_then(|consumer| consumer.seat) {
-                cx.events.push((seat, Event::Detached { consumer: key.id, fault: Some(Box::new(fault.clone())) }));
+                cx.events.push((
+                    seat,
+                    Event::Detached {
+                        consumer: key.id,
+                        fault: Some(Box::new(fault.clone())),
+                    },
+                ));
             }
             self.take_consumer_out(key, Settlement::Release, cx);
         }
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return;
+        };
         let handle = std::mem::replace(&mut subscription.definition.handle, Handle::Retired(id));
         self.handles.remove(&handle);
         if let Handle::Durable(name) = handle {
-            cx.effects.push(Effect::UnbindSubscription { subscription: name, topic: self.hosted.address.clone() });
+            cx.effects.push(Effect::UnbindSubscription {
+                subscription: name,
+                topic: self.hosted.address.clone(),
+            });
         }
         subscription.rows.definition_changed = subscription.is_durable();
         self.drop_waiting(id, cx);
@@ -364,7 +589,10 @@ impl Destination {
 
     /// Forgets a retired subscription once nothing is left in it.
     pub(super) fn bury_if_empty(&mut self, id: SubscriptionId, cx: &mut Context) {
-        if self.subscriptions.get(&id).is_some_and(|found| found.is_retired() && found.pending.is_empty())
+        if self
+            .subscriptions
+            .get(&id)
+            .is_some_and(|found| found.is_retired() && found.pending.is_empty())
             && let Some(mut subscription) = self.subscriptions.remove(&id)
             && subscription.is_durable()
         {

@@ -17,7 +17,10 @@ use crate::{Millis, Token};
 pub(super) enum Mode {
     /// `view` is its selector's entry in the subscription.
     Consume { view: Option<u64> },
-    Browse { cursors: PerLane, selector: Option<Arc<Selector>> },
+    Browse {
+        cursors: PerLane,
+        selector: Option<Arc<Selector>>,
+    },
     /// Takes the dead messages of every subscription.
     DeadLetters,
 }
@@ -95,13 +98,20 @@ impl Consumer {
     }
 
     pub fn is_at_unacked_limit(&self, settings: &DestinationSettings) -> bool {
-        settings.max_unacked.is_some_and(|limit| self.unacked >= limit)
-            || settings.max_unacked_bytes.is_some_and(|limit| self.unacked_bytes >= limit)
+        settings
+            .max_unacked
+            .is_some_and(|limit| self.unacked >= limit)
+            || settings
+                .max_unacked_bytes
+                .is_some_and(|limit| self.unacked_bytes >= limit)
     }
 
     /// Whether only the messages themselves, or its gateway's buffers, keep it from having more.
     pub fn wants_more(&self, settings: &DestinationSettings) -> bool {
-        self.is_present() && self.credit() > 0 && self.alone.is_none() && !self.is_at_unacked_limit(settings)
+        self.is_present()
+            && self.credit() > 0
+            && self.alone.is_none()
+            && !self.is_at_unacked_limit(settings)
     }
 
     pub fn can_take(&self, settings: &DestinationSettings) -> bool {
@@ -111,11 +121,21 @@ impl Consumer {
     pub fn hold(&mut self, claim: Claim, subscription: SubscriptionId, since: Millis) {
         self.unacked += 1;
         self.unacked_bytes += claim.stub.size;
-        self.held.insert(claim.stub.place, Held { claim, subscription, since, consumed: false });
+        self.held.insert(
+            claim.stub.place,
+            Held {
+                claim,
+                subscription,
+                since,
+                consumed: false,
+            },
+        );
     }
 
     pub fn holds(&self, delivered: Delivered) -> bool {
-        self.held.get(&delivered.place).is_some_and(|held| held.claim.order == delivered.order)
+        self.held
+            .get(&delivered.place)
+            .is_some_and(|held| held.claim.order == delivered.order)
     }
 
     pub fn let_go(&mut self, place: Place) -> Option<Held> {
@@ -135,18 +155,31 @@ impl Consumer {
             self.unacked -= 1;
             self.unacked_bytes -= held.claim.stub.size;
         }
-        self.alone.take_if(|(place, _)| *place == held.claim.stub.place);
+        self.alone
+            .take_if(|(place, _)| *place == held.claim.stub.place);
     }
 }
 
 impl Destination {
-    pub(super) fn set_credit(&mut self, key: ConsumerKey, order_limit: u64, byte_limit: u64, drain: Option<Token>) {
-        let Some(consumer) = self.consumers.get_mut(&key) else { return };
-        (consumer.order_limit, consumer.byte_limit, consumer.drain) = (order_limit, byte_limit, drain);
+    pub(super) fn set_credit(
+        &mut self,
+        key: ConsumerKey,
+        order_limit: u64,
+        byte_limit: u64,
+        drain: Option<Token>,
+    ) {
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return;
+        };
+        (consumer.order_limit, consumer.byte_limit, consumer.drain) =
+            (order_limit, byte_limit, drain);
         if let (Mode::Consume { .. }, Some(id)) = (&consumer.mode, consumer.subscription)
             && let Some(subscription) = self.subscriptions.get_mut(&id)
         {
-            subscription.definition.marks.follow_credit(consumer.credit());
+            subscription
+                .definition
+                .marks
+                .follow_credit(consumer.credit());
         }
         self.wake_consumer(key);
     }
@@ -160,8 +193,12 @@ impl Destination {
 
     /// Gives a consumer its turn if it can use one.
     pub(super) fn wake_consumer(&mut self, key: ConsumerKey) {
-        let Some(consumer) = self.consumers.get_mut(&key) else { return };
-        let subscription = consumer.subscription.and_then(|id| self.subscriptions.get_mut(&id));
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return;
+        };
+        let subscription = consumer
+            .subscription
+            .and_then(|id| self.subscriptions.get_mut(&id));
         match (&consumer.mode, subscription) {
             (Mode::Consume { .. }, Some(subscription)) => {
                 if consumer.can_take(&self.hosted.settings) {
@@ -181,23 +218,53 @@ impl Destination {
     }
 
     pub(super) fn wake_subscription(&mut self, id: SubscriptionId, cx: &Context) {
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return;
+        };
         subscription.end_delays(cx.now.wall);
         self.stirred.insert(id);
         let is_over = |(_, until): &mut (Place, Millis)| *until <= cx.now.wall;
         let resumed: Vec<ConsumerKey> = (subscription.consumers.iter().copied())
-            .filter(|key| self.consumers.get_mut(key).is_some_and(|consumer| consumer.alone.take_if(is_over).is_some()))
+            .filter(|key| {
+                self.consumers
+                    .get_mut(key)
+                    .is_some_and(|consumer| consumer.alone.take_if(is_over).is_some())
+            })
             .collect();
         resumed.into_iter().for_each(|key| self.wake_consumer(key));
     }
 
-    pub(super) fn fetch_chunk(&mut self, seat: Seat, consumer: ConsumerId, place: Place, index: u32, cx: &mut Context) {
+    pub(super) fn fetch_chunk(
+        &mut self,
+        seat: Seat,
+        consumer: ConsumerId,
+        place: Place,
+        index: u32,
+        cx: &mut Context,
+    ) {
         match self.log.holder(place.sequence()) {
             Some((_, segment)) => {
                 let read = Read::Keys(vec![self.log.key(Kind::BODY, segment.body, index.into())]);
-                cx.read(self.log.destination, Reading::Chunk { seat, consumer, place, index }, read);
+                cx.read(
+                    self.log.destination,
+                    Reading::Chunk {
+                        seat,
+                        consumer,
+                        place,
+                        index,
+                    },
+                    read,
+                );
             }
-            None => cx.events.push((seat, Event::Chunk { consumer, place, index, bytes: None })),
+            None => cx.events.push((
+                seat,
+                Event::Chunk {
+                    consumer,
+                    place,
+                    index,
+                    bytes: None,
+                },
+            )),
         }
     }
 
@@ -211,15 +278,31 @@ impl Destination {
         cx: &mut Context,
     ) {
         let was_read = page.is_some();
-        let bytes = page.and_then(|mut page| page.rows.pop()).map(|row| row.value);
+        let bytes = page
+            .and_then(|mut page| page.rows.pop())
+            .map(|row| row.value);
         if was_read
             && bytes.is_none()
-            && let Some((first, _)) = self.log.holder(place.sequence()).filter(|(_, segment)| !segment.damaged)
+            && let Some((first, _)) = self
+                .log
+                .holder(place.sequence())
+                .filter(|(_, segment)| !segment.damaged)
         {
             self.log.evict(first, cx);
-            self.log.segments.entry(first).and_modify(|segment| segment.damaged = true);
+            self.log
+                .segments
+                .entry(first)
+                .and_modify(|segment| segment.damaged = true);
             self.note_damage(1);
         }
-        cx.events.push((seat, Event::Chunk { consumer, place, index, bytes }));
+        cx.events.push((
+            seat,
+            Event::Chunk {
+                consumer,
+                place,
+                index,
+                bytes,
+            },
+        ));
     }
 }

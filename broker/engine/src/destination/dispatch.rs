@@ -38,9 +38,23 @@ struct Found {
 
 impl Found {
     fn delivery(self, order: u64, count: u32) -> Delivery {
-        let Self { entry, message, tail } = self;
-        let delivered = Delivered { place: entry.place(), order };
-        Delivery { delivered, count, traits: entry.traits, size: entry.stub(tail).size, head: message, tail }
+        let Self {
+            entry,
+            message,
+            tail,
+        } = self;
+        let delivered = Delivered {
+            place: entry.place(),
+            order,
+        };
+        Delivery {
+            delivered,
+            count,
+            traits: entry.traits,
+            size: entry.stub(tail).size,
+            head: message,
+            tail,
+        }
     }
 }
 
@@ -49,34 +63,54 @@ impl Consumer {
         self.next_order += 1;
         self.sent_bytes += delivery.size;
         self.starved = false;
-        cx.events.extend(self.seat.map(|seat| (seat, Event::Deliver(key.id, delivery))));
+        cx.events.extend(
+            self.seat
+                .map(|seat| (seat, Event::Deliver(key.id, delivery))),
+        );
     }
 }
 
 impl Subscription {
     fn candidate(&mut self, consumer: &mut Consumer, visible: Sequence) -> Option<Place> {
-        while let Some(stale) = consumer.reserved.first().filter(|place| !self.is_waiting(*place)) {
+        while let Some(stale) = consumer
+            .reserved
+            .first()
+            .filter(|place| !self.is_waiting(*place))
+        {
             consumer.reserved.remove(stale);
         }
         let (scanned, again) = match view_of(consumer).and_then(|id| self.views.get_mut(&id)) {
             Some(view) => {
-                while let Some(stale) = view.again.first().filter(|place| !self.ready.contains(*place)) {
+                while let Some(stale) = view
+                    .again
+                    .first()
+                    .filter(|place| !self.ready.contains(*place))
+                {
                     view.again.remove(stale);
                 }
-                (self.ready.first_between(&view.cursors, visible), view.again.first())
+                (
+                    self.ready.first_between(&view.cursors, visible),
+                    view.again.first(),
+                )
             }
             None => (self.ready.first_between(&PerLane::default(), visible), None),
         };
         let shared = [scanned, again].into_iter().flatten().min();
         // Its view is shared, so what it alone refuses is stepped over and no cursor moves.
-        let shared = std::iter::successors(shared, |place| self.ready.first_from(Place(place.0 + 1)))
-            .find(|place| !consumer.shunned.contains(*place) && place.sequence() < visible);
-        [shared, consumer.reserved.first()].into_iter().flatten().min()
+        let shared =
+            std::iter::successors(shared, |place| self.ready.first_from(Place(place.0 + 1)))
+                .find(|place| !consumer.shunned.contains(*place) && place.sequence() < visible);
+        [shared, consumer.reserved.first()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn selects(&self, consumer: &Consumer, place: Place, message: &[u8]) -> bool {
         let view = view_of(consumer).and_then(|id| self.views.get(&id));
-        view.is_none_or(|view| envelope::matches(&view.selector, message, self.delivery_count(place)))
+        view.is_none_or(|view| {
+            envelope::matches(&view.selector, message, self.delivery_count(place))
+        })
     }
 
     /// Notes that a consumer's selector does not take this message.
@@ -84,11 +118,15 @@ impl Subscription {
         if consumer.reserved.remove(place) {
             return self.make_ready(place);
         }
-        let Some(view) = view_of(consumer).and_then(|id| self.views.get_mut(&id)) else { return };
+        let Some(view) = view_of(consumer).and_then(|id| self.views.get_mut(&id)) else {
+            return;
+        };
         if view.again.remove(place) {
             return;
         }
-        if consumer.shunned.is_empty() || self.ready.first_between(&view.cursors, visible) == Some(place) {
+        if consumer.shunned.is_empty()
+            || self.ready.first_between(&view.cursors, visible) == Some(place)
+        {
             view.cursors[place.lane()] = place.sequence() + 1;
         } else {
             consumer.shunned.insert(place);
@@ -106,25 +144,39 @@ fn view_of(consumer: &Consumer) -> Option<u64> {
 impl Destination {
     /// Messages from this sequence on are not synced yet, or come after one that is not.
     pub(super) fn visible_below(&self) -> Sequence {
-        self.hidden.front().map_or(self.log.next_sequence, |(_, first)| *first)
+        self.hidden
+            .front()
+            .map_or(self.log.next_sequence, |(_, first)| *first)
     }
 
     pub(super) fn dispatch(&mut self, cx: &mut Context) {
         if std::mem::take(&mut self.all_stirred) {
-            self.stirred.extend(self.subscriptions.values().filter(|found| !found.hungry.is_empty()).map(|found| found.id));
+            self.stirred.extend(
+                self.subscriptions
+                    .values()
+                    .filter(|found| !found.hungry.is_empty())
+                    .map(|found| found.id),
+            );
         }
         let mut steps = STEPS_PER_PASS;
         for id in std::mem::take(&mut self.stirred) {
             self.serve(id, &mut steps, cx);
         }
-        for key in std::mem::take(&mut self.attentive).into_iter().chain(self.dead_letter_carrier) {
+        for key in std::mem::take(&mut self.attentive)
+            .into_iter()
+            .chain(self.dead_letter_carrier)
+        {
             self.attend(key, &mut steps, cx);
         }
     }
 
     fn serve(&mut self, id: SubscriptionId, steps: &mut u32, cx: &mut Context) {
         let mut resting = Vec::new();
-        while let Some(subscription) = self.subscriptions.get_mut(&id).filter(|found| found.awaited.is_empty()) {
+        while let Some(subscription) = self
+            .subscriptions
+            .get_mut(&id)
+            .filter(|found| found.awaited.is_empty())
+        {
             // With nothing to hand out there is no need to ask thousands of idle consumers.
             if subscription.ready.is_empty() && subscription.groups.is_empty() {
                 break;
@@ -133,14 +185,20 @@ impl Destination {
                 self.stirred.insert(id);
                 break;
             }
-            let Some(key) = subscription.hungry.pop_front() else { break };
-            let Some(consumer) = self.consumers.get_mut(&key) else { continue };
+            let Some(key) = subscription.hungry.pop_front() else {
+                break;
+            };
+            let Some(consumer) = self.consumers.get_mut(&key) else {
+                continue;
+            };
             if !consumer.can_take(&self.hosted.settings) {
                 consumer.in_turn = false;
                 continue;
             }
             let step = self.step(id, key, cx);
-            let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+            let Some(subscription) = self.subscriptions.get_mut(&id) else {
+                return;
+            };
             match step {
                 Step::Delivered => subscription.hungry.push_back(key),
                 Step::Passed => subscription.hungry.push_front(key),
@@ -149,13 +207,19 @@ impl Destination {
             *steps -= u32::from(matches!(step, Step::Delivered | Step::Passed));
         }
         if let Some(subscription) = self.subscriptions.get_mut(&id) {
-            resting.into_iter().rev().for_each(|key| subscription.hungry.push_front(key));
+            resting
+                .into_iter()
+                .rev()
+                .for_each(|key| subscription.hungry.push_front(key));
         }
     }
 
     fn step(&mut self, id: SubscriptionId, key: ConsumerKey, cx: &mut Context) -> Step {
         let visible = self.visible_below();
-        let (Some(subscription), Some(consumer)) = (self.subscriptions.get_mut(&id), self.consumers.get_mut(&key)) else {
+        let (Some(subscription), Some(consumer)) = (
+            self.subscriptions.get_mut(&id),
+            self.consumers.get_mut(&key),
+        ) else {
             return Step::Nothing;
         };
         let Some(place) = subscription.candidate(consumer, visible) else {
@@ -163,7 +227,15 @@ impl Destination {
             return Step::Nothing;
         };
         let found = match self.log.lookup(place.sequence(), cx) {
-            Lookup::Found { entry, message, tail } => Found { entry, message, tail },
+            Lookup::Found {
+                entry,
+                message,
+                tail,
+            } => Found {
+                entry,
+                message,
+                tail,
+            },
             Lookup::Coming => return Step::Waiting,
             Lookup::Damaged => {
                 // It stays pending, so that it is neither delivered nor silently gone.
@@ -185,37 +257,63 @@ impl Destination {
             subscription.pass_over(consumer, place, visible);
             return Step::Passed;
         }
-        if traits.group.is_some_and(|group| self.set_aside_for_group(id, key, group, &found)) {
+        if traits
+            .group
+            .is_some_and(|group| self.set_aside_for_group(id, key, group, &found))
+        {
             return Step::Passed;
         }
         self.deliver(id, key, found, cx)
     }
 
     /// Keeps a group with one consumer and in order. Returns whether the message was set aside.
-    fn set_aside_for_group(&mut self, id: SubscriptionId, key: ConsumerKey, group: u16, found: &Found) -> bool {
+    fn set_aside_for_group(
+        &mut self,
+        id: SubscriptionId,
+        key: ConsumerKey,
+        group: u16,
+        found: &Found,
+    ) -> bool {
         let place = found.entry.place();
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return false };
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return false;
+        };
         if let Some(paused) = subscription.paused_groups.get_mut(&group) {
             paused.parked.insert(place);
             subscription.ready.remove(place);
-            self.consumers.entry(key).and_modify(|consumer| _ = consumer.reserved.remove(place));
+            self.consumers
+                .entry(key)
+                .and_modify(|consumer| _ = consumer.reserved.remove(place));
             return true;
         }
         let holder_key = *subscription.groups.entry(group).or_insert(key);
         // A message that its group's consumer would never take goes to whoever will.
         let holder = self.consumers.get_mut(&holder_key).filter(|holder| {
-            holder_key != key && !holder.shunned.contains(place) && subscription.selects(holder, place, &found.message)
+            holder_key != key
+                && !holder.shunned.contains(place)
+                && subscription.selects(holder, place, &found.message)
         });
         let Some(holder) = holder else { return false };
         subscription.ready.remove(place);
         holder.reserved.insert(place);
-        self.consumers.entry(key).and_modify(|consumer| _ = consumer.reserved.remove(place));
+        self.consumers
+            .entry(key)
+            .and_modify(|consumer| _ = consumer.reserved.remove(place));
         self.stirred.insert(id);
         true
     }
 
-    fn deliver(&mut self, id: SubscriptionId, key: ConsumerKey, found: Found, cx: &mut Context) -> Step {
-        let (Some(subscription), Some(consumer)) = (self.subscriptions.get_mut(&id), self.consumers.get_mut(&key)) else {
+    fn deliver(
+        &mut self,
+        id: SubscriptionId,
+        key: ConsumerKey,
+        found: Found,
+        cx: &mut Context,
+    ) -> Step {
+        let (Some(subscription), Some(consumer)) = (
+            self.subscriptions.get_mut(&id),
+            self.consumers.get_mut(&key),
+        ) else {
             return Step::Nothing;
         };
         let place = found.entry.place();
@@ -236,9 +334,14 @@ impl Destination {
         let count = subscription.delivery_count(place);
         if count > 0 {
             self.state.counters.redelivered += 1;
-            if subscription.history.get(&place).is_some_and(|history| history.losses >= LOSSES_OF_A_SUSPECT) {
+            if subscription
+                .history
+                .get(&place)
+                .is_some_and(|history| history.losses >= LOSSES_OF_A_SUSPECT)
+            {
                 consumer.alone = Some((place, cx.now.wall + ALONE_MILLIS));
-                self.alarms.insert((cx.now.wall + ALONE_MILLIS, Alarm::Wake(id)));
+                self.alarms
+                    .insert((cx.now.wall + ALONE_MILLIS, Alarm::Wake(id)));
             }
         }
         let delivery = found.delivery(consumer.next_order, count);
@@ -250,11 +353,16 @@ impl Destination {
     /// Serves a browser or the carrier of dead letters, and answers drains and barriers.
     fn attend(&mut self, key: ConsumerKey, steps: &mut u32, cx: &mut Context) {
         let mut exhausted = false;
-        while let Some(consumer) = self.consumers.get(&key).filter(|found| found.can_take(&self.hosted.settings)) {
+        while let Some(consumer) = self
+            .consumers
+            .get(&key)
+            .filter(|found| found.can_take(&self.hosted.settings))
+        {
             let step = match consumer.mode {
                 Mode::Consume { .. } => break,
                 _ if *steps == 0 => {
-                    self.stirred.extend(consumer.subscription.or(self.bereaved.first().copied()));
+                    self.stirred
+                        .extend(consumer.subscription.or(self.bereaved.first().copied()));
                     break;
                 }
                 Mode::Browse { .. } => self.browse(key, cx),
@@ -267,13 +375,27 @@ impl Destination {
             *steps -= 1;
         }
         let visible = self.visible_below();
-        let Some(consumer) = self.consumers.get_mut(&key) else { return };
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return;
+        };
         let Some(seat) = consumer.seat else { return };
-        if let (Mode::Consume { .. }, Some(subscription)) = (&consumer.mode, consumer.subscription.and_then(|id| self.subscriptions.get_mut(&id))) {
-            exhausted = subscription.awaited.is_empty() && subscription.candidate(consumer, visible).is_none();
-            let unsent = subscription.ready.oldest().map_or(Sequence::MAX, Place::sequence);
-            let passed = consumer.barriers.extract_if(.., |(_, sequence)| *sequence <= unsent);
-            cx.events.extend(passed.map(|(token, _)| (seat, Event::BarrierPassed(key.id, token))));
+        if let (Mode::Consume { .. }, Some(subscription)) = (
+            &consumer.mode,
+            consumer
+                .subscription
+                .and_then(|id| self.subscriptions.get_mut(&id)),
+        ) {
+            exhausted = subscription.awaited.is_empty()
+                && subscription.candidate(consumer, visible).is_none();
+            let unsent = subscription
+                .ready
+                .oldest()
+                .map_or(Sequence::MAX, Place::sequence);
+            let passed = consumer
+                .barriers
+                .extract_if(.., |(_, sequence)| *sequence <= unsent);
+            cx.events
+                .extend(passed.map(|(token, _)| (seat, Event::BarrierPassed(key.id, token))));
         }
         let is_done = exhausted || !consumer.wants_more(&self.hosted.settings);
         if let Some(token) = consumer.drain.take_if(|_| is_done) {
@@ -288,60 +410,115 @@ impl Destination {
 
     fn browse(&mut self, key: ConsumerKey, cx: &mut Context) -> Step {
         let visible = self.visible_below();
-        let Some(consumer) = self.consumers.get_mut(&key) else { return Step::Nothing };
-        let subscription = consumer.subscription.and_then(|id| self.subscriptions.get(&id));
-        let (Mode::Browse { cursors, selector }, Some(subscription)) = (&mut consumer.mode, subscription) else {
+        let Some(consumer) = self.consumers.get_mut(&key) else {
             return Step::Nothing;
         };
-        let Some(place) = subscription.pending.first_between(cursors, visible) else { return Step::Nothing };
-        let lookup = if subscription.is_waiting(place) { self.log.lookup(place.sequence(), cx) } else { Lookup::Damaged };
+        let subscription = consumer
+            .subscription
+            .and_then(|id| self.subscriptions.get(&id));
+        let (Mode::Browse { cursors, selector }, Some(subscription)) =
+            (&mut consumer.mode, subscription)
+        else {
+            return Step::Nothing;
+        };
+        let Some(place) = subscription.pending.first_between(cursors, visible) else {
+            return Step::Nothing;
+        };
+        let lookup = if subscription.is_waiting(place) {
+            self.log.lookup(place.sequence(), cx)
+        } else {
+            Lookup::Damaged
+        };
         if matches!(lookup, Lookup::Coming) {
             return Step::Waiting;
         }
         cursors[place.lane()] = place.sequence() + 1;
-        let Lookup::Found { entry, message, tail } = lookup else { return Step::Passed };
+        let Lookup::Found {
+            entry,
+            message,
+            tail,
+        } = lookup
+        else {
+            return Step::Passed;
+        };
         let count = subscription.delivery_count(place);
-        if entry.traits.has_expired(cx.now.wall) || selector.as_ref().is_some_and(|selector| !envelope::matches(selector, &message, count)) {
+        if entry.traits.has_expired(cx.now.wall)
+            || selector
+                .as_ref()
+                .is_some_and(|selector| !envelope::matches(selector, &message, count))
+        {
             return Step::Passed;
         }
-        let delivery = Found { entry, message, tail }.delivery(consumer.next_order, count);
+        let delivery = Found {
+            entry,
+            message,
+            tail,
+        }
+        .delivery(consumer.next_order, count);
         consumer.send(key, delivery, cx);
         Step::Delivered
     }
 
     fn carry_dead_letter(&mut self, key: ConsumerKey, cx: &mut Context) -> Step {
         let visible = self.visible_below();
-        let Some(consumer) = self.consumers.get_mut(&key) else { return Step::Nothing };
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return Step::Nothing;
+        };
         // One message can die in several subscriptions, but a consumer holds a place only once.
-        let next = self.bereaved.iter().filter_map(|id| self.subscriptions.get(id)).find_map(|subscription| {
-            let is_free = |place: &Place| {
-                place.sequence() < visible
-                    && !subscription.held.contains(*place)
-                    && !consumer.held.contains_key(place)
-                    && !consumer.shunned.contains(*place)
-            };
-            Some((subscription.id, subscription.dead.iter().find(is_free)?))
-        });
-        let Some((id, place)) = next else { return Step::Nothing };
+        let next = self
+            .bereaved
+            .iter()
+            .filter_map(|id| self.subscriptions.get(id))
+            .find_map(|subscription| {
+                let is_free = |place: &Place| {
+                    place.sequence() < visible
+                        && !subscription.held.contains(*place)
+                        && !consumer.held.contains_key(place)
+                        && !consumer.shunned.contains(*place)
+                };
+                Some((subscription.id, subscription.dead.iter().find(is_free)?))
+            });
+        let Some((id, place)) = next else {
+            return Step::Nothing;
+        };
         let mut found = match self.log.lookup(place.sequence(), cx) {
-            Lookup::Found { entry, message, tail } => Found { entry, message, tail },
+            Lookup::Found {
+                entry,
+                message,
+                tail,
+            } => Found {
+                entry,
+                message,
+                tail,
+            },
             Lookup::Coming => return Step::Waiting,
             Lookup::Damaged => {
                 consumer.shunned.insert(place);
                 return Step::Passed;
             }
         };
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return Step::Nothing };
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return Step::Nothing;
+        };
         let settings = &self.hosted.settings;
-        let death = subscription.history.get(&place).and_then(|history| history.death);
+        let death = subscription
+            .history
+            .get(&place)
+            .and_then(|history| history.death);
         let note = DeadNote {
             origin: self.hosted.address.to_string(),
-            subscription: (subscription.definition.handle != super::Handle::Queue).then(|| subscription.label()),
+            subscription: (subscription.definition.handle != super::Handle::Queue)
+                .then(|| subscription.label()),
             reason: death.map_or("unknown", |death| death.reason()),
             count: subscription.delivery_count(place),
             time: cx.now.wall,
-            expiry: settings.dead_time_to_live.map(|lifetime| cx.now.wall + millis(lifetime)),
-            dead_queue: settings.dead_queue.clone().unwrap_or_else(|| Address::system(DEAD_QUEUE, &cx.config).to_string()),
+            expiry: settings
+                .dead_time_to_live
+                .map(|lifetime| cx.now.wall + millis(lifetime)),
+            dead_queue: settings
+                .dead_queue
+                .clone()
+                .unwrap_or_else(|| Address::system(DEAD_QUEUE, &cx.config).to_string()),
         };
         found.message = envelope::as_dead_letter(&found.message, &note);
         subscription.held.insert(place);

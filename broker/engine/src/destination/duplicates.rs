@@ -34,10 +34,18 @@ struct Numbers {
 
 impl Numbers {
     fn insert(&mut self, mut first: u64, mut last: u64) {
-        let start = self.runs.partition_point(|run| run.1.saturating_add(1) < first);
-        let end = self.runs.partition_point(|run| run.0 <= last.saturating_add(1)).max(start);
+        let start = self
+            .runs
+            .partition_point(|run| run.1.saturating_add(1) < first);
+        let end = self
+            .runs
+            .partition_point(|run| run.0 <= last.saturating_add(1))
+            .max(start);
         if start < end {
-            (first, last) = (first.min(self.runs[start].0), last.max(self.runs[end - 1].1));
+            (first, last) = (
+                first.min(self.runs[start].0),
+                last.max(self.runs[end - 1].1),
+            );
             self.runs[start] = (first, last);
             self.runs.drain(start + 1..end);
         } else {
@@ -76,8 +84,14 @@ impl Duplicates {
     }
 
     pub fn has_number(&self, series: Series, number: u64) -> bool {
-        let runs = self.numbers.get(&series).map_or(&[][..], |numbers| &numbers.runs);
-        runs.iter().rev().take_while(|run| run.1 >= number).any(|run| run.0 <= number)
+        let runs = self
+            .numbers
+            .get(&series)
+            .map_or(&[][..], |numbers| &numbers.runs);
+        runs.iter()
+            .rev()
+            .take_while(|run| run.1 >= number)
+            .any(|run| run.0 <= number)
     }
 
     /// With `lasting`, the record commits with the message.
@@ -98,7 +112,9 @@ impl Duplicates {
     }
 
     pub fn has_key(&self, key: Series, window: Duration, wall: Millis) -> bool {
-        self.keys.get(&key).is_some_and(|seen| seen + millis(window) > wall)
+        self.keys
+            .get(&key)
+            .is_some_and(|seen| seen + millis(window) > wall)
     }
 
     pub fn add_key(&mut self, key: Series, wall: Millis) {
@@ -112,9 +128,18 @@ impl Duplicates {
 
     pub fn forget_older_than(&mut self, window: Duration, wall: Millis) {
         let horizon = wall.saturating_sub(millis(window));
-        let old = self.numbers.extract_if(|_, numbers| numbers.last_used <= horizon);
-        self.changed_numbers.extend(old.filter(|(_, numbers)| numbers.stored).map(|(series, _)| series));
-        self.changed_keys.extend(self.keys.extract_if(|_, seen| *seen <= horizon).map(|(key, _)| key));
+        let old = self
+            .numbers
+            .extract_if(|_, numbers| numbers.last_used <= horizon);
+        self.changed_numbers.extend(
+            old.filter(|(_, numbers)| numbers.stored)
+                .map(|(series, _)| series),
+        );
+        self.changed_keys.extend(
+            self.keys
+                .extract_if(|_, seen| *seen <= horizon)
+                .map(|(key, _)| key),
+        );
     }
 
     /// For a hand-over, which keeps non-persistent messages and so must keep their numbers.
@@ -145,7 +170,13 @@ impl Duplicates {
     pub fn recover(&mut self, row: &Row) -> Option<()> {
         let series = Series(row.key.major, row.key.minor);
         if row.key.kind == Kind::NUMBERS {
-            self.numbers.insert(series, Numbers { stored: true, ..decode(&row.value)? });
+            self.numbers.insert(
+                series,
+                Numbers {
+                    stored: true,
+                    ..decode(&row.value)?
+                },
+            );
         } else {
             self.keys.insert(series, decode(&row.value)?);
         }
@@ -166,11 +197,23 @@ mod tests {
             for _ in 0..40 {
                 let from = random.u64(..150);
                 let number = from + random.u64(..3);
-                duplicates.add_number(Numbering { series, from, number }, true, 0);
+                duplicates.add_number(
+                    Numbering {
+                        series,
+                        from,
+                        number,
+                    },
+                    true,
+                    0,
+                );
                 accepted.extend(from..=number);
             }
             for number in 0..160 {
-                assert_eq!(duplicates.has_number(series, number), accepted.contains(&number), "seed {seed}");
+                assert_eq!(
+                    duplicates.has_number(series, number),
+                    accepted.contains(&number),
+                    "seed {seed}"
+                );
             }
         }
     }

@@ -18,32 +18,58 @@ const SEGMENTS_PER_PASS: usize = 256;
 
 impl Destination {
     pub(super) fn next_expiry(&self) -> Option<Millis> {
-        self.log.expiries.first().map(|(at, _)| *at).filter(|_| !self.reading_expiries)
+        self.log
+            .expiries
+            .first()
+            .map(|(at, _)| *at)
+            .filter(|_| !self.reading_expiries)
     }
 
     pub(super) fn expire_due(&mut self, cx: &mut Context) {
         let mut wanted = Vec::new();
         for _ in 0..SEGMENTS_PER_PASS {
-            let Some(&(_, first)) = self.log.expiries.first().filter(|(at, _)| *at <= cx.now.wall && !self.reading_expiries) else {
+            let Some(&(_, first)) = self
+                .log
+                .expiries
+                .first()
+                .filter(|(at, _)| *at <= cx.now.wall && !self.reading_expiries)
+            else {
                 break;
             };
             // It comes round again if the sweep does not get to it.
             self.log.set_expiry(first, cx.now.wall + SWEEP_MILLIS);
-            let Some(segment) = self.log.segments.get(&first) else { continue };
+            let Some(segment) = self.log.segments.get(&first) else {
+                continue;
+            };
             if let Some(content) = &segment.content {
                 self.sweep(first, &content.entries.clone(), segment.tail, cx);
-            } else if segment.stored.is_some_and(|commit| cx.writer.has_finished(commit)) {
+            } else if segment
+                .stored
+                .is_some_and(|commit| cx.writer.has_finished(commit))
+            {
                 wanted.push((first, segment.body));
             }
         }
         if !wanted.is_empty() {
-            let keys = wanted.iter().map(|(first, _)| self.log.key(Kind::INDEX, *first, 0)).collect();
-            cx.read(self.log.destination, Reading::Expiries(wanted), Read::Keys(keys));
+            let keys = wanted
+                .iter()
+                .map(|(first, _)| self.log.key(Kind::INDEX, *first, 0))
+                .collect();
+            cx.read(
+                self.log.destination,
+                Reading::Expiries(wanted),
+                Read::Keys(keys),
+            );
             self.reading_expiries = true;
         }
     }
 
-    pub(super) fn expire_from_indexes(&mut self, wanted: &[(Sequence, u64)], page: Option<Page>, cx: &mut Context) {
+    pub(super) fn expire_from_indexes(
+        &mut self,
+        wanted: &[(Sequence, u64)],
+        page: Option<Page>,
+        cx: &mut Context,
+    ) {
         self.reading_expiries = false;
         for row in page.into_iter().flat_map(|page| page.rows) {
             let first = row.key.major;
@@ -63,26 +89,47 @@ impl Destination {
         for entry in entries.iter().filter(|entry| entry.traits.expiry != 0) {
             let place = entry.place();
             for id in &ids {
-                let Some(subscription) = self.subscriptions.get(id) else { continue };
+                let Some(subscription) = self.subscriptions.get(id) else {
+                    continue;
+                };
                 if !subscription.pending.contains(place) || subscription.dead.contains(place) {
                     continue;
                 }
                 // One that a consumer holds may yet come back.
                 if subscription.held.contains(place) || !entry.traits.has_expired(cx.now.wall) {
-                    next = Some(next.map_or(entry.traits.expiry, |next| next.min(entry.traits.expiry)));
+                    next = Some(
+                        next.map_or(entry.traits.expiry, |next| next.min(entry.traits.expiry)),
+                    );
                 } else {
                     self.expire(*id, entry, tail, cx);
                 }
             }
         }
-        self.log.set_expiry(first, next.map_or(0, |next| next.max(cx.now.wall + SWEEP_MILLIS)));
+        self.log.set_expiry(
+            first,
+            next.map_or(0, |next| next.max(cx.now.wall + SWEEP_MILLIS)),
+        );
     }
 
-    pub(super) fn expire(&mut self, id: SubscriptionId, entry: &Entry, tail: Tail, cx: &mut Context) {
+    pub(super) fn expire(
+        &mut self,
+        id: SubscriptionId,
+        entry: &Entry,
+        tail: Tail,
+        cx: &mut Context,
+    ) {
         let (settings, traits) = (&self.hosted.settings, entry.traits);
         let choice = |yes, no, default: bool| traits.has(yes) || (default && !traits.has(no));
-        let keep = choice(Traits::KEEP_WHEN_EXPIRED, Traits::DROP_WHEN_EXPIRED, settings.keep_expired);
-        let notify = choice(Traits::NOTIFY_WHEN_EXPIRED, Traits::SILENT_WHEN_EXPIRED, settings.notify_dead);
+        let keep = choice(
+            Traits::KEEP_WHEN_EXPIRED,
+            Traits::DROP_WHEN_EXPIRED,
+            settings.keep_expired,
+        );
+        let notify = choice(
+            Traits::NOTIFY_WHEN_EXPIRED,
+            Traits::SILENT_WHEN_EXPIRED,
+            settings.notify_dead,
+        );
         self.state.counters.expired += 1;
         if keep && !self.is_dead_queue(cx) {
             return self.kill(id, entry.stub(tail), Death::Expired, notify, cx);
@@ -102,13 +149,26 @@ impl Destination {
         let visible = self.visible_below();
         for id in self.subscriptions.keys().copied().collect::<Vec<_>>() {
             while let Some(subscription) = self.subscriptions.get(&id)
-                && (settings.max_messages.is_some_and(|limit| subscription.depth() > limit)
-                    || settings.max_bytes.is_some_and(|limit| subscription.bytes > limit))
-                && let Some(oldest) = subscription.ready.oldest().filter(|place| place.sequence() < visible)
+                && (settings
+                    .max_messages
+                    .is_some_and(|limit| subscription.depth() > limit)
+                    || settings
+                        .max_bytes
+                        .is_some_and(|limit| subscription.bytes > limit))
+                && let Some(oldest) = subscription
+                    .ready
+                    .oldest()
+                    .filter(|place| place.sequence() < visible)
                 && let Lookup::Found { entry, tail, .. } = self.log.lookup(oldest.sequence(), cx)
             {
                 if entry.traits.is_persistent() {
-                    self.kill(id, entry.stub(tail), Death::Overflow, settings.notify_dead, cx);
+                    self.kill(
+                        id,
+                        entry.stub(tail),
+                        Death::Overflow,
+                        settings.notify_dead,
+                        cx,
+                    );
                 } else {
                     self.state.counters.dropped += 1;
                     self.finish(id, entry.stub(tail), cx);

@@ -11,7 +11,9 @@ use super::parcel::{MAX_DELAYED, Parcel};
 use super::{Deferred, Destination};
 use crate::context::{Context, Seat};
 use crate::millis;
-use crate::protocol::{Event, Facts, Fault, FaultKind, Guard, Numbering, Part, ProducerId, Send, Traits};
+use crate::protocol::{
+    Event, Facts, Fault, FaultKind, Guard, Numbering, Part, ProducerId, Send, Traits,
+};
 use crate::writer::CommitNumber;
 
 #[derive(Default)]
@@ -44,12 +46,21 @@ enum Verdict {
     /// Once this commit is synced.
     Accept(CommitNumber),
     Refuse(Fault),
-    Wait { size: u64, reason: String },
+    Wait {
+        size: u64,
+        reason: String,
+    },
 }
 
 impl Destination {
     pub(super) fn receive(&mut self, seat: Seat, send: Send, cx: &mut Context) {
-        let Send { producer, number, resumes, part, bytes } = send;
+        let Send {
+            producer,
+            number,
+            resumes,
+            part,
+            bytes,
+        } = send;
         if resumes {
             self.intake.stopped.remove(&(seat, producer));
         } else if self.intake.stopped.contains_key(&(seat, producer)) {
@@ -57,55 +68,111 @@ impl Destination {
         }
         let verdict = match part {
             Part::Chunk { index } => self.receive_chunk(seat, producer, index, bytes, cx),
-            Part::Message(facts, guard) => self.receive_message(seat, producer, facts, guard, bytes, cx),
+            Part::Message(facts, guard) => {
+                self.receive_message(seat, producer, facts, guard, bytes, cx)
+            }
         };
         match verdict {
             Verdict::Accept(commit) => self.accept(seat, producer, number, commit, cx),
             Verdict::Refuse(fault) => {
                 self.abandon_upload(seat, producer, cx);
-                cx.events.push((seat, Event::Refused { producer, number, fault: Box::new(fault) }));
+                cx.events.push((
+                    seat,
+                    Event::Refused {
+                        producer,
+                        number,
+                        fault: Box::new(fault),
+                    },
+                ));
             }
             Verdict::Wait { size, reason } => {
                 self.intake.stopped.insert((seat, producer), Some(size));
-                cx.events.push((seat, Event::Full { producer, number, reason }));
+                cx.events.push((
+                    seat,
+                    Event::Full {
+                        producer,
+                        number,
+                        reason,
+                    },
+                ));
             }
         }
     }
 
     /// Answers neighbouring sends as one.
-    fn accept(&mut self, seat: Seat, producer: ProducerId, number: u64, commit: CommitNumber, cx: &mut Context) {
+    fn accept(
+        &mut self,
+        seat: Seat,
+        producer: ProducerId,
+        number: u64,
+        commit: CommitNumber,
+        cx: &mut Context,
+    ) {
         let is_synced = cx.writer.has_finished(commit);
         let previous = match (is_synced, self.deferred.back_mut()) {
             (true, _) => cx.events.last_mut().map(|(seat, event)| (*seat, event)),
-            (false, Some((last, Deferred::Event(seat, event)))) if *last == commit => Some((*seat, event)),
+            (false, Some((last, Deferred::Event(seat, event)))) if *last == commit => {
+                Some((*seat, event))
+            }
             (false, _) => None,
         };
-        if let Some((same_seat, Event::Accepted { producer: same_producer, last, .. })) = previous
+        if let Some((
+            same_seat,
+            Event::Accepted {
+                producer: same_producer,
+                last,
+                ..
+            },
+        )) = previous
             && (same_seat, *same_producer, last.wrapping_add(1)) == (seat, producer, number)
         {
             *last = number;
             return;
         }
-        let event = Event::Accepted { producer, first: number, last: number };
+        let event = Event::Accepted {
+            producer,
+            first: number,
+            last: number,
+        };
         if is_synced {
             cx.events.push((seat, event));
         } else {
-            self.deferred.push_back((commit, Deferred::Event(seat, event)));
+            self.deferred
+                .push_back((commit, Deferred::Event(seat, event)));
         }
     }
 
-    fn receive_chunk(&mut self, seat: Seat, producer: ProducerId, index: u32, bytes: Bytes, cx: &mut Context) -> Verdict {
+    fn receive_chunk(
+        &mut self,
+        seat: Seat,
+        producer: ProducerId,
+        index: u32,
+        bytes: Bytes,
+        cx: &mut Context,
+    ) -> Verdict {
         if let Some(reason) = cx.shortage.clone() {
             return Verdict::Wait { size: 0, reason };
         }
         if index == 1 {
             self.abandon_upload(seat, producer, cx);
-            self.intake.uploads.insert((seat, producer), Upload { body: self.log.take_id(), chunks: 0 });
+            self.intake.uploads.insert(
+                (seat, producer),
+                Upload {
+                    body: self.log.take_id(),
+                    chunks: 0,
+                },
+            );
         }
         // After a gap the chunk is dropped, and the head, which may yet be a duplicate, gets the refusal.
-        if let Some(upload) = self.intake.uploads.get_mut(&(seat, producer)).filter(|upload| upload.chunks + 1 == index) {
+        if let Some(upload) = self
+            .intake
+            .uploads
+            .get_mut(&(seat, producer))
+            .filter(|upload| upload.chunks + 1 == index)
+        {
             upload.chunks = index;
-            cx.writer.put(self.log.key(Kind::BODY, upload.body, index.into()), bytes);
+            cx.writer
+                .put(self.log.key(Kind::BODY, upload.body, index.into()), bytes);
             self.log.mark_draft(upload.body, index, cx);
         }
         Verdict::Accept(self.commit_covering_changes(true, cx))
@@ -119,37 +186,70 @@ impl Destination {
 
     pub(super) fn forget_producers(&mut self, seat: Seat, cx: &mut Context) {
         let producers = (seat, 0)..=(seat, ProducerId::MAX);
-        self.intake.stopped.extract_if(producers.clone(), |_, _| true).for_each(drop);
+        self.intake
+            .stopped
+            .extract_if(producers.clone(), |_, _| true)
+            .for_each(drop);
         for (_, upload) in self.intake.uploads.extract_if(producers, |_, _| true) {
             self.log.delete_draft(upload.body, upload.chunks, cx);
         }
     }
 
-    fn receive_message(&mut self, seat: Seat, producer: ProducerId, mut facts: Facts, guard: Guard, head: Bytes, cx: &mut Context) -> Verdict {
+    fn receive_message(
+        &mut self,
+        seat: Seat,
+        producer: ProducerId,
+        mut facts: Facts,
+        guard: Guard,
+        head: Bytes,
+        cx: &mut Context,
+    ) -> Verdict {
         if let Guard::Numbered(numbering) = guard
             && let Some(verdict) = self.judge_duplicate(&facts, numbering, cx)
         {
             self.abandon_upload(seat, producer, cx);
             return verdict;
         }
-        if let Some(verdict) = self.judge_limits(&facts, &guard, head.len() as u64 + facts.tail.bytes, cx) {
+        if let Some(verdict) =
+            self.judge_limits(&facts, &guard, head.len() as u64 + facts.tail.bytes, cx)
+        {
             return verdict;
         }
         self.apply_settings(&mut facts, cx);
         let mut parcel = None;
         if facts.tail.chunks > 0 {
-            let Some(upload) = self.intake.uploads.get(&(seat, producer)).filter(|upload| upload.chunks == facts.tail.chunks) else {
-                let text = format!("the home of {} was interrupted during a large message, which was not stored; send it again", self.name());
+            let Some(upload) = self
+                .intake
+                .uploads
+                .get(&(seat, producer))
+                .filter(|upload| upload.chunks == facts.tail.chunks)
+            else {
+                let text = format!(
+                    "the home of {} was interrupted during a large message, which was not stored; send it again",
+                    self.name()
+                );
                 return Verdict::Refuse(FaultKind::Unavailable.because(text));
             };
-            parcel = Some(Parcel::write(upload.body, &[(facts, head.clone())], &mut self.log, cx));
+            parcel = Some(Parcel::write(
+                upload.body,
+                &[(facts, head.clone())],
+                &mut self.log,
+                cx,
+            ));
             self.intake.uploads.remove(&(seat, producer));
         } else if facts.due != 0 {
-            parcel = Some(Parcel::write(self.log.take_id(), &[(facts, head.clone())], &mut self.log, cx));
+            parcel = Some(Parcel::write(
+                self.log.take_id(),
+                &[(facts, head.clone())],
+                &mut self.log,
+                cx,
+            ));
         }
         let numbering = match guard {
             Guard::Numbered(numbering) => numbering,
-            Guard::Transacted(transaction) => return Verdict::Accept(self.stage(seat, transaction, facts, head, parcel, cx)),
+            Guard::Transacted(transaction) => {
+                return Verdict::Accept(self.stage(seat, transaction, facts, head, parcel, cx));
+            }
         };
         let must_sync = match parcel {
             Some(parcel) => {
@@ -163,11 +263,17 @@ impl Destination {
                 if let Some(key) = facts.key {
                     self.record_key(key, cx);
                 }
-                (self.publish(facts.traits, head, cx) || facts.key.is_some()) && facts.traits.is_persistent()
+                (self.publish(facts.traits, head, cx) || facts.key.is_some())
+                    && facts.traits.is_persistent()
             }
         };
-        self.duplicates.add_number(numbering, must_sync, cx.now.wall);
-        Verdict::Accept(if must_sync { cx.writer.hurry() } else { self.spill_in_progress(cx) })
+        self.duplicates
+            .add_number(numbering, must_sync, cx.now.wall);
+        Verdict::Accept(if must_sync {
+            cx.writer.hurry()
+        } else {
+            self.spill_in_progress(cx)
+        })
     }
 
     /// Non-persistent sends wait for the store only while it is taking what memory cannot hold.
@@ -179,12 +285,26 @@ impl Destination {
         cx.writer.hurry()
     }
 
-    fn judge_duplicate(&mut self, facts: &Facts, numbering: Numbering, cx: &mut Context) -> Option<Verdict> {
-        if !self.duplicates.has_number(numbering.series, numbering.number) {
-            facts.key.filter(|key| self.duplicates.has_key(*key, self.hosted.settings.duplicate_window, cx.now.wall))?;
+    fn judge_duplicate(
+        &mut self,
+        facts: &Facts,
+        numbering: Numbering,
+        cx: &mut Context,
+    ) -> Option<Verdict> {
+        if !self
+            .duplicates
+            .has_number(numbering.series, numbering.number)
+        {
+            facts.key.filter(|key| {
+                self.duplicates
+                    .has_key(*key, self.hosted.settings.duplicate_window, cx.now.wall)
+            })?;
             if facts.refuse_duplicate {
                 self.state.counters.duplicates += 1;
-                let text = format!("{} has already had a message with this `duplicateKey`", self.name());
+                let text = format!(
+                    "{} has already had a message with this `duplicateKey`",
+                    self.name()
+                );
                 return Some(Verdict::Refuse(FaultKind::NotAllowed.because(text)));
             }
         }
@@ -192,17 +312,35 @@ impl Destination {
         Some(Verdict::Accept(self.commit_covering_changes(true, cx)))
     }
 
-    fn judge_limits(&self, facts: &Facts, guard: &Guard, size: u64, cx: &Context) -> Option<Verdict> {
+    fn judge_limits(
+        &self,
+        facts: &Facts,
+        guard: &Guard,
+        size: u64,
+        cx: &Context,
+    ) -> Option<Verdict> {
         let settings = &self.hosted.settings;
         let refuse = |text: String| Some(Verdict::Refuse(FaultKind::Limit.because(text)));
         if let Some(limit) = settings.max_bytes.filter(|limit| size > *limit) {
-            return refuse(format!("a message of {size} bytes can never fit in {}, whose `maxBytes` is {limit}; raise it", self.name()));
+            return refuse(format!(
+                "a message of {size} bytes can never fit in {}, whose `maxBytes` is {limit}; raise it",
+                self.name()
+            ));
         }
-        if self.duplicates.is_full() && (facts.key.is_some() || matches!(guard, Guard::Numbered(n) if !self.duplicates.knows(n.series))) {
-            return refuse(format!("{} holds {MAX_RECORDS} records of duplicates, the most it can; shorten its `duplicateWindow`", self.name()));
+        if self.duplicates.is_full()
+            && (facts.key.is_some()
+                || matches!(guard, Guard::Numbered(n) if !self.duplicates.knows(n.series)))
+        {
+            return refuse(format!(
+                "{} holds {MAX_RECORDS} records of duplicates, the most it can; shorten its `duplicateWindow`",
+                self.name()
+            ));
         }
         if facts.due > cx.now.wall && self.delayed_messages >= MAX_DELAYED {
-            return refuse(format!("{} holds {MAX_DELAYED} delayed messages, the most it can; wait until some are due", self.name()));
+            return refuse(format!(
+                "{} holds {MAX_DELAYED} delayed messages, the most it can; wait until some are due",
+                self.name()
+            ));
         }
         if let Some(reason) = cx.shortage.clone() {
             return Some(Verdict::Wait { size, reason });
@@ -217,26 +355,46 @@ impl Destination {
     /// Why a message of this size does not fit now. A topic is as full as its fullest durable subscription.
     pub(super) fn limit_reached_by(&self, size: u64) -> Option<String> {
         let settings = &self.hosted.settings;
-        if (settings.max_messages.is_none() && settings.max_bytes.is_none()) || settings.overflow == Overflow::DropOldest {
+        if (settings.max_messages.is_none() && settings.max_bytes.is_none())
+            || settings.overflow == Overflow::DropOldest
+        {
             return None;
         }
-        let durable = self.subscriptions.values().filter(|subscription| subscription.is_durable());
+        let durable = self
+            .subscriptions
+            .values()
+            .filter(|subscription| subscription.is_durable());
         let (staged, staged_bytes) = self.transactions.sends();
-        let messages = durable.clone().map(|found| found.depth()).max().unwrap_or(0) + self.delayed_messages + staged;
-        let bytes = durable.map(|found| found.bytes).max().unwrap_or(0) + self.delayed_bytes + staged_bytes;
+        let messages = durable
+            .clone()
+            .map(|found| found.depth())
+            .max()
+            .unwrap_or(0)
+            + self.delayed_messages
+            + staged;
+        let bytes =
+            durable.map(|found| found.bytes).max().unwrap_or(0) + self.delayed_bytes + staged_bytes;
         let (setting, limit, unit) = match (settings.max_messages, settings.max_bytes) {
             (Some(limit), _) if messages >= limit => ("maxMessages", limit, "messages"),
             (_, Some(limit)) if bytes + size > limit => ("maxBytes", limit, "bytes"),
             _ => return None,
         };
-        Some(format!("{} is full ({limit} {unit}); start a consumer or raise its `{setting}`", self.name()))
+        Some(format!(
+            "{} is full ({limit} {unit}); start a consumer or raise its `{setting}`",
+            self.name()
+        ))
     }
 
     fn apply_settings(&self, facts: &mut Facts, cx: &Context) {
         if facts.due <= cx.now.wall {
             facts.due = 0;
         }
-        if let Some(lifetime) = self.hosted.settings.default_time_to_live.filter(|_| facts.traits.expiry == 0) {
+        if let Some(lifetime) = self
+            .hosted
+            .settings
+            .default_time_to_live
+            .filter(|_| facts.traits.expiry == 0)
+        {
             facts.traits.expiry = facts.due.max(cx.now.wall) + millis(lifetime);
         }
         if !self.is_topic() {
@@ -253,8 +411,15 @@ impl Destination {
         if self.intake.stopped.is_empty() || cx.shortage.is_some() {
             return;
         }
-        let fits = |size: &Option<u64>| size.is_some_and(|size| self.limit_reached_by(size).is_none());
-        let invited: Vec<_> = self.intake.stopped.iter().filter(|(_, size)| fits(size)).map(|(key, _)| *key).collect();
+        let fits =
+            |size: &Option<u64>| size.is_some_and(|size| self.limit_reached_by(size).is_none());
+        let invited: Vec<_> = self
+            .intake
+            .stopped
+            .iter()
+            .filter(|(_, size)| fits(size))
+            .map(|(key, _)| *key)
+            .collect();
         for (seat, producer) in invited {
             self.intake.stopped.insert((seat, producer), None);
             cx.events.push((seat, Event::Room(producer)));

@@ -41,7 +41,11 @@ struct OpenSegment {
 }
 
 pub(super) enum Lookup {
-    Found { entry: Entry, message: Bytes, tail: Tail },
+    Found {
+        entry: Entry,
+        message: Bytes,
+        tail: Tail,
+    },
     /// It is being read.
     Coming,
     Damaged,
@@ -72,12 +76,24 @@ impl Log {
     }
 
     /// Adds the message that has the next sequence.
-    pub fn append(&mut self, traits: Traits, message: Bytes, references: u64, must_store: bool, cx: &mut Context) {
+    pub fn append(
+        &mut self,
+        traits: Traits,
+        message: Bytes,
+        references: u64,
+        must_store: bool,
+        cx: &mut Context,
+    ) {
         if self.open.bytes + message.len() > SEGMENT_BYTES {
             self.seal(cx);
         }
         let (offset, size) = (self.open.bytes as u32, message.len() as u32);
-        self.open.entries.push(Entry { sequence: self.next_sequence, offset, size, traits });
+        self.open.entries.push(Entry {
+            sequence: self.next_sequence,
+            offset,
+            size,
+            traits,
+        });
         self.next_sequence += 1;
         self.open.bytes += message.len();
         self.open.messages.push(message);
@@ -97,7 +113,13 @@ impl Log {
         }
         let open = std::mem::take(&mut self.open);
         let first = open.entries[0].sequence;
-        let segment = Segment::new(self.take_id(), cx.now.wall, Tail::default(), &open.entries, open.references);
+        let segment = Segment::new(
+            self.take_id(),
+            cx.now.wall,
+            Tail::default(),
+            &open.entries,
+            open.references,
+        );
         self.insert(first, segment);
         self.cache(first, open.entries, join(open.messages.iter()), cx);
         if open.must_store {
@@ -113,11 +135,23 @@ impl Log {
     }
 
     pub fn cache(&mut self, first: Sequence, entries: Vec<Entry>, data: Bytes, cx: &mut Context) {
-        let Some(segment) = self.segments.get_mut(&first).filter(|segment| segment.content.is_none()) else {
+        let Some(segment) = self
+            .segments
+            .get_mut(&first)
+            .filter(|segment| segment.content.is_none())
+        else {
             return;
         };
-        let mut content = Content { entries, data, stamp: 0 };
-        content.stamp = cx.cache.insert(Cached { destination: self.destination, first, bytes: content.memory_bytes() });
+        let mut content = Content {
+            entries,
+            data,
+            stamp: 0,
+        };
+        content.stamp = cx.cache.insert(Cached {
+            destination: self.destination,
+            first,
+            bytes: content.memory_bytes(),
+        });
         self.cached.insert(content.stamp, first);
         self.cached_messages += u64::from(segment.count);
         segment.content = Some(Box::new(content));
@@ -131,12 +165,24 @@ impl Log {
 
     /// Writes a segment that only memory has.
     pub fn store(&mut self, first: Sequence, cx: &mut Context) {
-        let Some(segment) = self.segments.get_mut(&first).filter(|segment| segment.stored.is_none()) else {
+        let Some(segment) = self
+            .segments
+            .get_mut(&first)
+            .filter(|segment| segment.stored.is_none())
+        else {
             return;
         };
-        let Some(content) = &segment.content else { return };
-        cx.writer.put(Key::new(self.destination, Kind::INDEX, first, 0), Index::encode(first, segment, &content.entries));
-        cx.writer.put(Key::new(self.destination, Kind::BODY, segment.body, 0), content.data.clone());
+        let Some(content) = &segment.content else {
+            return;
+        };
+        cx.writer.put(
+            Key::new(self.destination, Kind::INDEX, first, 0),
+            Index::encode(first, segment, &content.entries),
+        );
+        cx.writer.put(
+            Key::new(self.destination, Kind::BODY, segment.body, 0),
+            content.data.clone(),
+        );
         segment.stored = Some(cx.writer.gathering());
         self.dirty = true;
     }
@@ -150,7 +196,9 @@ impl Log {
 
     /// Frees a segment's memory, or starts the write after which that is possible.
     pub fn evict(&mut self, first: Sequence, cx: &mut Context) {
-        let Some(segment) = self.segments.get_mut(&first) else { return };
+        let Some(segment) = self.segments.get_mut(&first) else {
+            return;
+        };
         match segment.stored {
             Some(commit) if cx.writer.has_finished(commit) => {
                 if let Some(content) = segment.content.take() {
@@ -173,7 +221,11 @@ impl Log {
             if excess == 0 {
                 break;
             }
-            excess = excess.saturating_sub(self.segments.get(first).map_or(0, |segment| segment.count.into()));
+            excess = excess.saturating_sub(
+                self.segments
+                    .get(first)
+                    .map_or(0, |segment| segment.count.into()),
+            );
             victims.push(*first);
         }
         victims.into_iter().for_each(|first| self.evict(first, cx));
@@ -181,7 +233,9 @@ impl Log {
 
     /// Gives the cache's budget back when the destination leaves memory.
     pub fn forget_cache(&mut self, cx: &mut Context) {
-        std::mem::take(&mut self.cached).into_keys().for_each(|stamp| cx.cache.remove(stamp));
+        std::mem::take(&mut self.cached)
+            .into_keys()
+            .for_each(|stamp| cx.cache.remove(stamp));
     }
 
     pub fn holder(&self, sequence: Sequence) -> Option<(Sequence, &Segment)> {
@@ -190,7 +244,12 @@ impl Log {
     }
 
     fn seal_if_open(&mut self, sequence: Sequence, cx: &mut Context) {
-        if self.open.entries.first().is_some_and(|entry| entry.sequence <= sequence) {
+        if self
+            .open
+            .entries
+            .first()
+            .is_some_and(|entry| entry.sequence <= sequence)
+        {
             self.seal(cx);
         }
     }
@@ -198,8 +257,13 @@ impl Log {
     /// One subscription no longer needs this message.
     pub fn release(&mut self, sequence: Sequence, cx: &mut Context) {
         self.seal_if_open(sequence, cx);
-        let Some((&first, segment)) = self.segments.range_mut(..=sequence).next_back() else { return };
-        debug_assert!(sequence <= segment.last && segment.references > 0, "a pending message has a segment");
+        let Some((&first, segment)) = self.segments.range_mut(..=sequence).next_back() else {
+            return;
+        };
+        debug_assert!(
+            sequence <= segment.last && segment.references > 0,
+            "a pending message has a segment"
+        );
         segment.references = segment.references.saturating_sub(1);
         if segment.references == 0 {
             self.delete(first, cx);
@@ -207,7 +271,9 @@ impl Log {
     }
 
     pub fn delete(&mut self, first: Sequence, cx: &mut Context) {
-        let Some(segment) = self.segments.remove(&first) else { return };
+        let Some(segment) = self.segments.remove(&first) else {
+            return;
+        };
         self.expiries.remove(&(segment.next_expiry, first));
         if let Some(content) = &segment.content {
             self.uncache(content, cx);
@@ -224,8 +290,11 @@ impl Log {
     }
 
     pub fn set_expiry(&mut self, first: Sequence, at: Millis) {
-        let Some(segment) = self.segments.get_mut(&first) else { return };
-        self.expiries.remove(&(std::mem::replace(&mut segment.next_expiry, at), first));
+        let Some(segment) = self.segments.get_mut(&first) else {
+            return;
+        };
+        self.expiries
+            .remove(&(std::mem::replace(&mut segment.next_expiry, at), first));
         if at != 0 {
             self.expiries.insert((at, first));
         }
@@ -234,10 +303,16 @@ impl Log {
     /// Finds a pending message, asking the store for its segment and the next few if need be.
     pub fn lookup(&mut self, sequence: Sequence, cx: &mut Context) -> Lookup {
         self.seal_if_open(sequence, cx);
-        let Some((first, segment)) = self.holder(sequence) else { return Lookup::Damaged };
+        let Some((first, segment)) = self.holder(sequence) else {
+            return Lookup::Damaged;
+        };
         match &segment.content {
             Some(content) => match content.entry(sequence) {
-                Some(entry) => Lookup::Found { entry: *entry, message: content.message(entry), tail: segment.tail },
+                Some(entry) => Lookup::Found {
+                    entry: *entry,
+                    message: content.message(entry),
+                    tail: segment.tail,
+                },
                 None => Lookup::Damaged,
             },
             None if segment.damaged => Lookup::Damaged,
@@ -253,8 +328,15 @@ impl Log {
     pub fn load_from(&mut self, first: Sequence, cx: &mut Context) {
         let (mut wanted, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (&first, segment) in self.segments.range_mut(first..).take(READ_AHEAD_SEGMENTS) {
-            let synced = segment.stored.is_some_and(|commit| cx.writer.has_finished(commit));
-            if bytes >= READ_AHEAD_BYTES || segment.content.is_some() || segment.loading || segment.damaged || !synced {
+            let synced = segment
+                .stored
+                .is_some_and(|commit| cx.writer.has_finished(commit));
+            if bytes >= READ_AHEAD_BYTES
+                || segment.content.is_some()
+                || segment.loading
+                || segment.damaged
+                || !synced
+            {
                 break;
             }
             segment.loading = true;
@@ -264,26 +346,56 @@ impl Log {
             keys.push(Key::new(self.destination, Kind::BODY, segment.body, 0));
         }
         if !wanted.is_empty() {
-            cx.read(self.destination, Reading::Segments(wanted), Read::Keys(keys));
+            cx.read(
+                self.destination,
+                Reading::Segments(wanted),
+                Read::Keys(keys),
+            );
         }
     }
 
     /// Takes the answer to [`Self::load_from`]; `None` if the read failed. Returns how many segments
     /// turned out to be damaged.
-    pub fn loaded(&mut self, wanted: &[(Sequence, u64)], page: Option<Page>, cx: &mut Context) -> u64 {
-        let rows: Option<Map<Key, Bytes>> = page.map(|page| page.rows.into_iter().map(|row| (row.key, row.value)).collect());
+    pub fn loaded(
+        &mut self,
+        wanted: &[(Sequence, u64)],
+        page: Option<Page>,
+        cx: &mut Context,
+    ) -> u64 {
+        let rows: Option<Map<Key, Bytes>> = page.map(|page| {
+            page.rows
+                .into_iter()
+                .map(|row| (row.key, row.value))
+                .collect()
+        });
         let mut damaged = 0;
         for &(first, body) in wanted {
-            let (index_key, body_key) = (self.key(Kind::INDEX, first, 0), self.key(Kind::BODY, body, 0));
+            let (index_key, body_key) = (
+                self.key(Kind::INDEX, first, 0),
+                self.key(Kind::BODY, body, 0),
+            );
             // It may have been deleted or rewritten while it was being read.
-            let Some(segment) = self.segments.get_mut(&first).filter(|segment| segment.body == body) else {
+            let Some(segment) = self
+                .segments
+                .get_mut(&first)
+                .filter(|segment| segment.body == body)
+            else {
                 continue;
             };
             segment.loading = false;
             let Some(rows) = &rows else { continue };
-            let index = rows.get(&index_key).and_then(|bytes| Index::decode(first, bytes));
+            let index = rows
+                .get(&index_key)
+                .and_then(|bytes| Index::decode(first, bytes));
             match index.zip(rows.get(&body_key)) {
-                Some((index, data)) if index.entries.iter().map(|entry| entry.size as usize).sum::<usize>() == data.len() => {
+                Some((index, data))
+                    if index
+                        .entries
+                        .iter()
+                        .map(|entry| entry.size as usize)
+                        .sum::<usize>()
+                        == data.len() =>
+                {
                     self.cache(first, index.entries, data.clone(), cx);
                 }
                 _ => {

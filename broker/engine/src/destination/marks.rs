@@ -67,7 +67,11 @@ impl Marks {
     pub fn recover(&mut self, pending: &PlaceSet) -> bool {
         let before = (self.reserved, self.crashes.len());
         self.crashes.push(std::mem::take(&mut self.reserved));
-        self.crashes.retain(|marks| pending.lane_heads().any(|head| head.sequence() < marks[head.lane()]));
+        self.crashes.retain(|marks| {
+            pending
+                .lane_heads()
+                .any(|head| head.sequence() < marks[head.lane()])
+        });
         if self.crashes.len() > MAX_CRASHES {
             let oldest = self.crashes.remove(0);
             self.crashes[0] = std::array::from_fn(|lane| oldest[lane].max(self.crashes[0][lane]));
@@ -76,6 +80,9 @@ impl Marks {
     }
 
     pub fn crashes_over(&self, place: Place) -> u32 {
-        self.crashes.iter().filter(|marks| place.sequence() < marks[place.lane()]).count() as u32
+        self.crashes
+            .iter()
+            .filter(|marks| place.sequence() < marks[place.lane()])
+            .count() as u32
     }
 }

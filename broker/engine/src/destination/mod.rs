@@ -55,7 +55,12 @@ pub(crate) enum Reading {
     /// Each segment's first sequence and body.
     Segments(Vec<(Sequence, u64)>),
     Expiries(Vec<(Sequence, u64)>),
-    Chunk { seat: Seat, consumer: ConsumerId, place: Place, index: u32 },
+    Chunk {
+        seat: Seat,
+        consumer: ConsumerId,
+        place: Place,
+        index: u32,
+    },
 }
 
 /// What happens once a commit has been synced.
@@ -158,23 +163,46 @@ impl Destination {
 
     pub fn handle(&mut self, asker: Asker, request: Request, cx: &mut Context) {
         self.last_used = cx.now.wall;
-        let key = |id| ConsumerKey { broker: asker.broker, id };
+        let key = |id| ConsumerKey {
+            broker: asker.broker,
+            id,
+        };
         match request {
             Request::Send(send) => self.receive(asker.seat, send, cx),
             Request::Withdraw(producer) => self.forget_producer(asker.seat, producer, cx),
-            Request::Forget(ended) => ended.into_iter().for_each(|series| self.duplicates.forget(series)),
+            Request::Forget(ended) => ended
+                .into_iter()
+                .for_each(|series| self.duplicates.forget(series)),
             Request::Attach(attach) => self.attach(asker, *attach, cx),
-            Request::Credit { consumer, order_limit, byte_limit, drain } => {
+            Request::Credit {
+                consumer,
+                order_limit,
+                byte_limit,
+                drain,
+            } => {
                 self.set_credit(key(consumer), order_limit, byte_limit, drain);
             }
-            Request::Settle { consumer, serial, urgent, settlements } => {
+            Request::Settle {
+                consumer,
+                serial,
+                urgent,
+                settlements,
+            } => {
                 for (delivered, settlement) in settlements {
                     self.settle(key(consumer), delivered, settlement, cx);
                 }
                 self.reply_when_synced(asker.seat, Event::Settled { consumer, serial }, urgent, cx);
             }
-            Request::FetchChunk { consumer, place, index } => self.fetch_chunk(asker.seat, consumer, place, index, cx),
-            Request::Detach { consumer, last, unsubscribe } => self.detach(asker.seat, key(consumer), last, unsubscribe, cx),
+            Request::FetchChunk {
+                consumer,
+                place,
+                index,
+            } => self.fetch_chunk(asker.seat, consumer, place, index, cx),
+            Request::Detach {
+                consumer,
+                last,
+                unsubscribe,
+            } => self.detach(asker.seat, key(consumer), last, unsubscribe, cx),
             Request::Barrier { consumer, token } => self.set_barrier(key(consumer), token),
             Request::Rollback(transaction) => self.drop_staged(transaction, cx),
             Request::Ask(token, question) => self.ask(asker, token, *question, cx),
@@ -185,17 +213,26 @@ impl Destination {
     fn ask(&mut self, asker: Asker, token: Token, question: Question, cx: &mut Context) {
         let result = match question {
             Question::Describe(name) => self.describe(&name).map(Answer::Subscription),
-            Question::Unsubscribe { subscription, user } => {
- self.unsubscribe_as(&subscription, user.as_deref(), cx).map(|()| Answer::Yes)
-}
-            Question::Prepare { transaction, work, coordinator } => {
-                self.prepare(asker, transaction, &work, coordinator, cx).map(|()| Answer::Yes)
-            }
-            Question::Decide { transaction, commit } => {
+            Question::Unsubscribe { subscription, user } => self
+                .unsubscribe_as(&subscription, user.as_deref(), cx)
+                .map(|()| Answer::Yes),
+            Question::Prepare {
+                transaction,
+                work,
+                coordinator,
+            } => self
+                .prepare(asker, transaction, &work, coordinator, cx)
+                .map(|()| Answer::Yes),
+            Question::Decide {
+                transaction,
+                commit,
+            } => {
                 self.decide(transaction, commit, cx);
                 Ok(Answer::Yes)
             }
-            Question::Outcome(transaction) => return self.tell_outcome(asker.seat, token, transaction, cx),
+            Question::Outcome(transaction) => {
+                return self.tell_outcome(asker.seat, token, transaction, cx);
+            }
             Question::Commit { .. } | Question::Decision { .. } => {
                 Err(FaultKind::Invalid.because("that question is not one for a destination"))
             }
@@ -218,7 +255,8 @@ impl Destination {
         if cx.writer.has_finished(commit) && self.deferred.is_empty() {
             cx.events.push((seat, event));
         } else {
-            self.deferred.push_back((commit, Deferred::Event(seat, event)));
+            self.deferred
+                .push_back((commit, Deferred::Event(seat, event)));
         }
     }
 
@@ -232,7 +270,10 @@ impl Destination {
     pub fn on_read(&mut self, reading: Reading, result: Result<Page, String>, cx: &mut Context) {
         let page = result
             .inspect_err(|error| {
-                tracing::warn!("cannot read {} from the store, and will try again: {error}", self.name());
+                tracing::warn!(
+                    "cannot read {} from the store, and will try again: {error}",
+                    self.name()
+                );
                 self.reads_paused = true;
                 self.arm(Alarm::ReadAgain, READ_RETRY_MILLIS, cx);
             })
@@ -244,7 +285,12 @@ impl Destination {
                 self.all_stirred = true;
             }
             Reading::Expiries(wanted) => self.expire_from_indexes(&wanted, page, cx),
-            Reading::Chunk { seat, consumer, place, index } => self.chunk_read(seat, consumer, place, index, page, cx),
+            Reading::Chunk {
+                seat,
+                consumer,
+                place,
+                index,
+            } => self.chunk_read(seat, consumer, place, index, page, cx),
             Reading::Recovery => {}
         }
     }
@@ -298,7 +344,9 @@ impl Destination {
             Alarm::ReadAgain => (self.reads_paused, self.all_stirred) = (false, true),
             Alarm::Inquire => self.inquire(cx),
             Alarm::CallForDeadLetters => {}
-            Alarm::ForgetDuplicates => self.duplicates.forget_older_than(self.hosted.settings.duplicate_window, cx.now.wall),
+            Alarm::ForgetDuplicates => self
+                .duplicates
+                .forget_older_than(self.hosted.settings.duplicate_window, cx.now.wall),
             Alarm::SaveCounters => self.state_changed = true,
             Alarm::Tidy => self.tidy.start(),
         }
@@ -319,7 +367,11 @@ impl Destination {
             self.arm(Alarm::SaveCounters, 1000, cx);
         }
         if !self.duplicates.is_empty() {
-            self.arm(Alarm::ForgetDuplicates, Duplicates::sweep_interval(self.hosted.settings.duplicate_window), cx);
+            self.arm(
+                Alarm::ForgetDuplicates,
+                Duplicates::sweep_interval(self.hosted.settings.duplicate_window),
+                cx,
+            );
         }
         if self.transactions.in_doubt() > 0 {
             self.arm(Alarm::Inquire, transaction::INQUIRY_MILLIS, cx);
@@ -327,8 +379,12 @@ impl Destination {
         if self.tidy.is_wanted() && !self.log.segments.is_empty() {
             self.arm(Alarm::Tidy, tidy::INTERVAL_MILLIS, cx);
         }
-        if !self.bereaved.is_empty() && self.dead_letter_carrier.is_none() && self.arm(Alarm::CallForDeadLetters, 1000, cx) {
-            cx.effects.push(Effect::DeadLetters(self.hosted.address.clone()));
+        if !self.bereaved.is_empty()
+            && self.dead_letter_carrier.is_none()
+            && self.arm(Alarm::CallForDeadLetters, 1000, cx)
+        {
+            cx.effects
+                .push(Effect::DeadLetters(self.hosted.address.clone()));
         }
     }
 
@@ -337,13 +393,27 @@ impl Destination {
         let unfinished = (!self.stirred.is_empty() && !self.reads_paused).then_some(0);
         let expiry = self.next_expiry().filter(|_| !self.reads_paused);
         let due = self.delayed.first_key_value().map(|((due, _), _)| *due);
-        [unfinished, expiry, due, self.alarms.first().map(|(at, _)| *at)].into_iter().flatten().min()
+        [
+            unfinished,
+            expiry,
+            due,
+            self.alarms.first().map(|(at, _)| *at),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// When a message next expires or falls due, for which an inactive destination must return.
     pub fn next_duty(&self) -> Option<Millis> {
         let expiry = self.log.expiries.first().map(|(at, _)| *at);
-        [expiry, self.delayed.first_key_value().map(|((due, _), _)| *due)].into_iter().flatten().min()
+        [
+            expiry,
+            self.delayed.first_key_value().map(|((due, _), _)| *due),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Since when nothing has needed it in memory.
@@ -353,7 +423,10 @@ impl Destination {
             && self.deferred.is_empty()
             && self.transactions.is_empty()
             && self.intake.is_idle()
-            && self.subscriptions.values().all(|subscription| subscription.is_durable());
+            && self
+                .subscriptions
+                .values()
+                .all(|subscription| subscription.is_durable());
         idle.then_some(self.last_used)
     }
 
@@ -377,8 +450,14 @@ impl Destination {
         cx.staged_bytes -= self.transactions.bytes_in_memory();
         for (commit, deferred) in self.deferred {
             if let Deferred::Effect(Effect::Answer { token, result }) = deferred {
-                let synced = commit <= self.last_commit && cx.writer.has_finished(commit) && self.state.closed;
-                let result = if synced { result } else { Err("the destination was reloaded meanwhile; look at it and try again".into()) };
+                let synced = commit <= self.last_commit
+                    && cx.writer.has_finished(commit)
+                    && self.state.closed;
+                let result = if synced {
+                    result
+                } else {
+                    Err("the destination was reloaded meanwhile; look at it and try again".into())
+                };
                 cx.effects.push(Effect::Answer { token, result });
             }
         }

@@ -43,20 +43,39 @@ impl Parcel {
         let data = join(messages.iter().map(|(_, message)| message));
         cx.writer.put(log.key(Kind::BODY, body, 0), data.clone());
         log.dirty = true;
-        let item = |(facts, message): &(Facts, Bytes)| Item { size: message.len() as u32, traits: facts.traits, key: facts.key, is_duplicate: false };
-        let first = messages.first().map(|(facts, _)| *facts).unwrap_or_default();
-        Self { body, due: first.due, tail: first.tail, items: messages.iter().map(item).collect(), data: Some(data) }
+        let item = |(facts, message): &(Facts, Bytes)| Item {
+            size: message.len() as u32,
+            traits: facts.traits,
+            key: facts.key,
+            is_duplicate: false,
+        };
+        let first = messages
+            .first()
+            .map(|(facts, _)| *facts)
+            .unwrap_or_default();
+        Self {
+            body,
+            due: first.due,
+            tail: first.tail,
+            items: messages.iter().map(item).collect(),
+            data: Some(data),
+        }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.items.iter().map(|item| u64::from(item.size)).sum::<u64>() + self.tail.bytes
+        self.items
+            .iter()
+            .map(|item| u64::from(item.size))
+            .sum::<u64>()
+            + self.tail.bytes
     }
 }
 
 impl Log {
     /// Marks a body to which no row refers yet, so that recovery deletes it.
     pub fn mark_draft(&mut self, body: u64, chunks: u32, cx: &mut Context) {
-        cx.writer.put_encoded(self.key(Kind::DRAFT, body, 0), &chunks);
+        cx.writer
+            .put_encoded(self.key(Kind::DRAFT, body, 0), &chunks);
         self.dirty = true;
     }
 
@@ -81,7 +100,10 @@ impl Destination {
             return self.publish_parcel(parcel, false, cx);
         }
         parcel.data = None;
-        cx.writer.put_encoded(self.log.key(Kind::DELAYED, parcel.due, parcel.body), &parcel);
+        cx.writer.put_encoded(
+            self.log.key(Kind::DELAYED, parcel.due, parcel.body),
+            &parcel,
+        );
         self.log.dirty = true;
         self.keep_until_due(parcel);
     }
@@ -93,17 +115,24 @@ impl Destination {
     }
 
     fn take_first_delayed(&mut self, due_by: Millis, cx: &mut Context) -> Option<Parcel> {
-        let parcel = self.delayed.first_entry().filter(|first| first.key().0 <= due_by)?.remove();
+        let parcel = self
+            .delayed
+            .first_entry()
+            .filter(|first| first.key().0 <= due_by)?
+            .remove();
         self.delayed_messages -= parcel.items.len() as u64;
         self.delayed_bytes -= parcel.bytes();
-        cx.writer.delete(self.log.key(Kind::DELAYED, parcel.due, parcel.body));
+        cx.writer
+            .delete(self.log.key(Kind::DELAYED, parcel.due, parcel.body));
         self.log.dirty = true;
         Some(parcel)
     }
 
     pub(super) fn publish_due(&mut self, cx: &mut Context) {
         for _ in 0..PARCELS_PER_PASS {
-            let Some(parcel) = self.take_first_delayed(cx.now.wall, cx) else { break };
+            let Some(parcel) = self.take_first_delayed(cx.now.wall, cx) else {
+                break;
+            };
             self.publish_parcel(parcel, true, cx);
         }
     }

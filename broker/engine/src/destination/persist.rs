@@ -46,7 +46,8 @@ impl Subscription {
         let has_marks = std::mem::take(&mut self.rows.definition_changed);
         if has_marks {
             self.definition.marks.writing();
-            cx.writer.put_encoded(log.key(Kind::SUBSCRIPTION, self.id, 0), &self.definition);
+            cx.writer
+                .put_encoded(log.key(Kind::SUBSCRIPTION, self.id, 0), &self.definition);
         }
         has_marks
     }
@@ -54,7 +55,9 @@ impl Subscription {
     pub(super) fn erase_rows(&mut self, log: &mut Log, cx: &mut Context) {
         let rows = std::mem::take(&mut self.rows);
         cx.writer.delete(log.key(Kind::SUBSCRIPTION, self.id, 0));
-        rows.stored_blocks.iter().for_each(|number| cx.writer.delete(log.key(Kind::PENDING, self.id, *number)));
+        rows.stored_blocks
+            .iter()
+            .for_each(|number| cx.writer.delete(log.key(Kind::PENDING, self.id, *number)));
         for place in self.history.keys().chain(&rows.changed_history) {
             cx.writer.delete(log.key(Kind::HISTORY, self.id, place.0));
         }
@@ -69,10 +72,19 @@ impl Destination {
             return true;
         }
         if std::mem::take(&mut self.all_touched) {
-            self.touched.extend(self.subscriptions.values().filter(|found| found.rows.has_changes()).map(|found| found.id));
+            self.touched.extend(
+                self.subscriptions
+                    .values()
+                    .filter(|found| found.rows.has_changes())
+                    .map(|found| found.id),
+            );
         }
         while let Some(id) = self.touched.first() {
-            if self.subscriptions.get(id).is_some_and(|subscription| subscription.rows.has_changes()) {
+            if self
+                .subscriptions
+                .get(id)
+                .is_some_and(|subscription| subscription.rows.has_changes())
+            {
                 return true;
             }
             self.touched.pop_first();
@@ -81,7 +93,11 @@ impl Destination {
     }
 
     /// The commit after which everything done so far is on disk.
-    pub(super) fn commit_covering_changes(&mut self, urgent: bool, cx: &mut Context) -> CommitNumber {
+    pub(super) fn commit_covering_changes(
+        &mut self,
+        urgent: bool,
+        cx: &mut Context,
+    ) -> CommitNumber {
         match (self.is_dirty(), urgent) {
             (false, _) => self.last_commit,
             (true, true) => cx.writer.hurry(),
@@ -100,14 +116,19 @@ impl Destination {
             std::mem::take(&mut self.touched).into_iter().collect()
         };
         for id in touched {
-            if self.subscriptions.get_mut(&id).is_some_and(|subscription| subscription.write_changes(&self.log, cx)) {
+            if self
+                .subscriptions
+                .get_mut(&id)
+                .is_some_and(|subscription| subscription.write_changes(&self.log, cx))
+            {
                 self.marks_in_flight.push(id);
             }
         }
         self.duplicates.write_changes(&self.log, cx);
         if std::mem::take(&mut self.state_changed) {
             self.state.saved_counters = self.state.counters;
-            cx.writer.put_encoded(self.log.key(Kind::STATE, 0, 0), &self.state);
+            cx.writer
+                .put_encoded(self.log.key(Kind::STATE, 0, 0), &self.state);
         }
         self.log.dirty = false;
         self.last_commit = cx.writer.gathering();
@@ -119,16 +140,25 @@ impl Destination {
     }
 
     pub fn keep_promises(&mut self, cx: &mut Context) {
-        while self.hidden.pop_front_if(|(commit, _)| cx.writer.has_finished(*commit)).is_some() {
+        while self
+            .hidden
+            .pop_front_if(|(commit, _)| cx.writer.has_finished(*commit))
+            .is_some()
+        {
             self.all_stirred = true;
         }
         if cx.writer.has_finished(self.last_commit) {
             for id in std::mem::take(&mut self.marks_in_flight) {
-                self.subscriptions.entry(id).and_modify(|subscription| subscription.definition.marks.write_synced());
+                self.subscriptions
+                    .entry(id)
+                    .and_modify(|subscription| subscription.definition.marks.write_synced());
                 self.stirred.insert(id);
             }
         }
-        while let Some((_, deferred)) = self.deferred.pop_front_if(|(commit, _)| cx.writer.has_finished(*commit)) {
+        while let Some((_, deferred)) = self
+            .deferred
+            .pop_front_if(|(commit, _)| cx.writer.has_finished(*commit))
+        {
             match deferred {
                 Deferred::Event(seat, event) => cx.events.push((seat, event)),
                 Deferred::Effect(effect) => cx.effects.push(effect),
@@ -139,24 +169,43 @@ impl Destination {
     /// Makes its rows exact before it leaves memory. With `whole`, what only memory has is written too,
     /// for whoever runs it next.
     pub fn close(&mut self, whole: bool, cx: &mut Context) {
-        let holding = self.consumers.iter().filter(|(_, consumer)| !consumer.held.is_empty());
-        let mut holders: Vec<_> = holding.filter_map(|(key, consumer)| Some((consumer.subscription?, key.broker))).collect();
+        let holding = self
+            .consumers
+            .iter()
+            .filter(|(_, consumer)| !consumer.held.is_empty());
+        let mut holders: Vec<_> = holding
+            .filter_map(|(key, consumer)| Some((consumer.subscription?, key.broker)))
+            .collect();
         holders.sort_unstable();
         holders.dedup();
-        for subscription in self.subscriptions.values_mut().filter(|found| whole || found.is_durable()) {
+        for subscription in self
+            .subscriptions
+            .values_mut()
+            .filter(|found| whole || found.is_durable())
+        {
             // Its consumers may never come back for what they hold.
             for place in subscription.held.clone().iter() {
                 subscription.history_mut(place).count += 1;
             }
             let definition = &mut subscription.definition;
-            let mut changed = definition.marks.clear() || !definition.holders.is_empty() || !definition.terms.durable;
-            let own = holders.iter().filter(|(id, broker)| *id == subscription.id && (whole || *broker != cx.config.broker));
+            let mut changed = definition.marks.clear()
+                || !definition.holders.is_empty()
+                || !definition.terms.durable;
+            let own = holders.iter().filter(|(id, broker)| {
+                *id == subscription.id && (whole || *broker != cx.config.broker)
+            });
             definition.holders = own.map(|(_, broker)| *broker).collect();
             changed |= !definition.holders.is_empty();
             subscription.rows.definition_changed |= changed;
             if whole && (subscription.rows.has_unwritten || !subscription.is_durable()) {
-                subscription.rows.changed_blocks.extend(subscription.pending.block_numbers());
-                subscription.rows.changed_history.extend(subscription.history.keys());
+                subscription
+                    .rows
+                    .changed_blocks
+                    .extend(subscription.pending.block_numbers());
+                subscription
+                    .rows
+                    .changed_history
+                    .extend(subscription.history.keys());
             }
         }
         if whole {
@@ -164,7 +213,10 @@ impl Destination {
             self.duplicates.change_all();
         }
         for token in self.tidy.abandon() {
-            cx.effects.push(crate::Effect::Answer { token, result: Err("the destination was closed meanwhile; try again".into()) });
+            cx.effects.push(crate::Effect::Answer {
+                token,
+                result: Err("the destination was closed meanwhile; try again".into()),
+            });
         }
         (self.state.handed_over, self.state.closed) = (whole, true);
         (self.state_changed, self.all_touched) = (true, true);

@@ -23,7 +23,10 @@ struct Reach {
 impl Destination {
     /// Records a `duplicateKey`. Returns false, and counts a duplicate, if it is known.
     pub(super) fn record_key(&mut self, key: Series, cx: &Context) -> bool {
-        let is_new = !self.duplicates.has_key(key, self.hosted.settings.duplicate_window, cx.now.wall);
+        let is_new =
+            !self
+                .duplicates
+                .has_key(key, self.hosted.settings.duplicate_window, cx.now.wall);
         if is_new {
             self.duplicates.add_key(key, cx.now.wall);
         } else {
@@ -47,14 +50,32 @@ impl Destination {
 
     /// Publishes one small message. Returns whether any subscription took it.
     pub fn publish(&mut self, traits: Traits, message: Bytes, cx: &mut Context) -> bool {
-        let entry = Entry { sequence: self.log.next_sequence, offset: 0, size: message.len() as u32, traits };
+        let entry = Entry {
+            sequence: self.log.next_sequence,
+            offset: 0,
+            size: message.len() as u32,
+            traits,
+        };
         let mut reach = Reach::default();
-        self.offer(&entry, Tail::default(), Some(&message), SubscriptionId::MAX, &mut reach, cx);
+        self.offer(
+            &entry,
+            Tail::default(),
+            Some(&message),
+            SubscriptionId::MAX,
+            &mut reach,
+            cx,
+        );
         if reach.subscriptions > 0 {
             if traits.is_persistent() {
                 self.hide_until_synced(cx);
             }
-            self.log.append(traits, message, reach.subscriptions, reach.is_durable && traits.is_persistent(), cx);
+            self.log.append(
+                traits,
+                message,
+                reach.subscriptions,
+                reach.is_durable && traits.is_persistent(),
+                cx,
+            );
         }
         self.detach_laggards(reach.laggards, cx);
         reach.subscriptions > 0
@@ -65,11 +86,24 @@ impl Destination {
     pub(super) fn publish_parcel(&mut self, parcel: Parcel, was_delayed: bool, cx: &mut Context) {
         self.log.seal(cx);
         let first = self.log.next_sequence;
-        let audience = if was_delayed && self.is_topic() { parcel.body } else { SubscriptionId::MAX };
-        let (mut entries, mut offset, mut reach) = (Vec::with_capacity(parcel.items.len()), 0, Reach::default());
+        let audience = if was_delayed && self.is_topic() {
+            parcel.body
+        } else {
+            SubscriptionId::MAX
+        };
+        let (mut entries, mut offset, mut reach) =
+            (Vec::with_capacity(parcel.items.len()), 0, Reach::default());
         for item in &parcel.items {
-            let mut entry = Entry { sequence: self.log.next_sequence, offset, size: item.size, traits: item.traits };
-            let message = parcel.data.as_ref().and_then(|data| data.get(offset as usize..(offset + item.size) as usize));
+            let mut entry = Entry {
+                sequence: self.log.next_sequence,
+                offset,
+                size: item.size,
+                traits: item.traits,
+            };
+            let message = parcel
+                .data
+                .as_ref()
+                .and_then(|data| data.get(offset as usize..(offset + item.size) as usize));
             if message.is_none() && self.is_topic() {
                 entry.traits.flags |= Traits::UNFILTERED;
             }
@@ -84,9 +118,18 @@ impl Destination {
             self.log.delete_body(parcel.body, parcel.tail.chunks, cx);
         } else {
             self.hide_from(first, cx);
-            let mut segment = Segment::new(parcel.body, cx.now.wall, parcel.tail, &entries, reach.subscriptions);
+            let mut segment = Segment::new(
+                parcel.body,
+                cx.now.wall,
+                parcel.tail,
+                &entries,
+                reach.subscriptions,
+            );
             segment.stored = Some(cx.writer.gathering());
-            cx.writer.put(self.log.key(Kind::INDEX, first, 0), Index::encode(first, &segment, &entries));
+            cx.writer.put(
+                self.log.key(Kind::INDEX, first, 0),
+                Index::encode(first, &segment, &entries),
+            );
             self.log.insert(first, segment);
             if let Some(data) = parcel.data {
                 self.log.cache(first, entries, data, cx);
@@ -96,13 +139,27 @@ impl Destination {
     }
 
     /// Adds a message to each subscription older than `audience` that wants it.
-    fn offer(&mut self, entry: &Entry, tail: Tail, message: Option<&[u8]>, audience: SubscriptionId, reach: &mut Reach, cx: &mut Context) {
+    fn offer(
+        &mut self,
+        entry: &Entry,
+        tail: Tail,
+        message: Option<&[u8]>,
+        audience: SubscriptionId,
+        reach: &mut Reach,
+        cx: &mut Context,
+    ) {
         let (is_topic, stub) = (self.is_topic(), entry.stub(tail));
-        for subscription in self.subscriptions.range_mut(..audience).map(|(_, subscription)| subscription) {
+        for subscription in self
+            .subscriptions
+            .range_mut(..audience)
+            .map(|(_, subscription)| subscription)
+        {
             if is_topic && !subscription.wants(&entry.traits, message) {
                 continue;
             }
-            if !subscription.is_durable() && subscription.bytes > self.hosted.settings.max_subscriber_lag_bytes {
+            if !subscription.is_durable()
+                && subscription.bytes > self.hosted.settings.max_subscriber_lag_bytes
+            {
                 reach.laggards.push(subscription.id);
                 continue;
             }
@@ -111,8 +168,13 @@ impl Destination {
             reach.is_durable |= subscription.is_durable();
             // A waiting consumer's mark rides with the message, so that delivery costs no second sync.
             let marks = &mut subscription.definition.marks;
-            let is_next = !subscription.hungry.is_empty() && subscription.ready.len() <= marks.reach();
-            if is_next && stub.persistent && subscription.definition.terms.durable && marks.reserve(stub.place) {
+            let is_next =
+                !subscription.hungry.is_empty() && subscription.ready.len() <= marks.reach();
+            if is_next
+                && stub.persistent
+                && subscription.definition.terms.durable
+                && marks.reserve(stub.place)
+            {
                 subscription.rows.definition_changed = true;
             }
         }
@@ -123,7 +185,9 @@ impl Destination {
             && matches!(self.hosted.address, Address::Named { .. })
             && let Some(message) = message
         {
-            cx.announce(SNOOPER_TOPIC, |_, _| envelope::snooped(message, tail, &self.hosted.address));
+            cx.announce(SNOOPER_TOPIC, |_, _| {
+                envelope::snooped(message, tail, &self.hosted.address)
+            });
         }
     }
 
@@ -145,10 +209,24 @@ impl Destination {
             return;
         }
         let depth = self.depth();
-        let (before, reached) = (self.depth_level.min(levels.len()), levels.partition_point(|level| *level <= depth));
-        let crossed = (before..reached).map(|index| (index, true)).chain((reached..before).rev().map(|index| (index, false)));
+        let (before, reached) = (
+            self.depth_level.min(levels.len()),
+            levels.partition_point(|level| *level <= depth),
+        );
+        let crossed = (before..reached)
+            .map(|index| (index, true))
+            .chain((reached..before).rev().map(|index| (index, false)));
         for (index, rising) in crossed {
-            cx.announce(EVENTS_TOPIC, |config, now| envelope::depth_event(&self.hosted.address, depth, levels[index], rising, config, now));
+            cx.announce(EVENTS_TOPIC, |config, now| {
+                envelope::depth_event(
+                    &self.hosted.address,
+                    depth,
+                    levels[index],
+                    rising,
+                    config,
+                    now,
+                )
+            });
         }
         self.depth_level = reached;
     }

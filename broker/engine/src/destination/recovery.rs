@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::place::{COUNTER_BITS, MAX_EPOCH, Place, PlaceSet};
 use crate::protocol::SubscriptionTerms;
 use crate::writer::decode;
-use crate::{Hosted, Millis, envelope};
+use crate::{Hosted, Millis};
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -36,7 +36,9 @@ pub(crate) struct Recovery {
 impl Recovery {
     pub fn start(hosted: Hosted, epoch: Epoch, cx: &mut Context) -> Result<Self, String> {
         if epoch.0 > MAX_EPOCH {
-            return Err(format!("it has been activated {MAX_EPOCH} times, the most possible; move its messages to a new destination"));
+            return Err(format!(
+                "it has been activated {MAX_EPOCH} times, the most possible; move its messages to a new destination"
+            ));
         }
         let id = hosted.id;
         let destination = Destination {
@@ -75,20 +77,38 @@ impl Recovery {
             depth_level: 0,
             last_used: cx.now.wall,
         };
-        let recovery = Self { destination, recorded: Map::default(), garbage: Vec::new(), drafts: Vec::new(), dead_segments: Vec::new() };
+        let recovery = Self {
+            destination,
+            recorded: Map::default(),
+            garbage: Vec::new(),
+            drafts: Vec::new(),
+            dead_segments: Vec::new(),
+        };
         recovery.read_from(Key::first(id, Kind::STATE), cx);
         Ok(recovery)
     }
 
     fn read_from(&self, from: Key, cx: &mut Context) {
         let id = self.destination.hosted.id;
-        cx.read(id, Reading::Recovery, Read::Scan { from, to: Key::last(id, Kind::INDEX), max_bytes: PAGE_BYTES });
+        cx.read(
+            id,
+            Reading::Recovery,
+            Read::Scan {
+                from,
+                to: Key::last(id, Kind::INDEX),
+                max_bytes: PAGE_BYTES,
+            },
+        );
     }
 
     /// Returns whether that was the last page. Nothing is written until [`Self::finish`], so a damaged
     /// destination stays as it was found.
     pub fn take_page(&mut self, page: Page, cx: &mut Context) -> Result<bool, String> {
-        let unreadable = page.rows.iter().find(|row| self.take_row(row).is_none()).map(|row| row.key);
+        let unreadable = page
+            .rows
+            .iter()
+            .find(|row| self.take_row(row).is_none())
+            .map(|row| row.key);
         if let Some(key) = page.damaged.first().copied().or(unreadable) {
             return Err(format!(
                 "its stored state is damaged (row {}/{}/{}), and has been left as it is; restore the store from a backup, or delete the destination",
@@ -103,28 +123,48 @@ impl Recovery {
 
     fn take_row(&mut self, row: &Row) -> Option<()> {
         let destination = &mut self.destination;
-        let Key { kind, major, minor, .. } = row.key;
+        let Key {
+            kind, major, minor, ..
+        } = row.key;
         match kind {
             Kind::STATE => destination.state = decode(&row.value)?,
             Kind::SUBSCRIPTION => {
                 let definition: Definition = decode(&row.value)?;
                 let selector = parse_selector(definition.terms.selector.as_deref()).ok()?;
                 destination.handles.insert(definition.handle.clone(), major);
-                destination.subscriptions.insert(major, Box::new(Subscription::new(major, definition, selector)));
+                destination.subscriptions.insert(
+                    major,
+                    Box::new(Subscription::new(major, definition, selector)),
+                );
             }
             Kind::PENDING => {
-                destination.subscriptions.get_mut(&major)?.rows.stored_blocks.insert(minor);
-                self.recorded.entry(major).or_default().insert_block(minor, decode(&row.value)?).then_some(())?;
+                destination
+                    .subscriptions
+                    .get_mut(&major)?
+                    .rows
+                    .stored_blocks
+                    .insert(minor);
+                self.recorded
+                    .entry(major)
+                    .or_default()
+                    .insert_block(minor, decode(&row.value)?)
+                    .then_some(())?;
             }
             Kind::HISTORY => match destination.subscriptions.get_mut(&major) {
-                Some(subscription) => _ = subscription.history.insert(Place(minor), decode(&row.value)?),
+                Some(subscription) => {
+                    _ = subscription
+                        .history
+                        .insert(Place(minor), decode(&row.value)?)
+                }
                 None => self.garbage.push(row.key),
             },
             Kind::NUMBERS | Kind::DUPLICATE_KEY => destination.duplicates.recover(row)?,
             Kind::PREPARED => destination.transactions.recover(row)?,
             Kind::DELAYED => {
                 let parcel: Parcel = decode(&row.value)?;
-                if destination.state.handed_over || parcel.items.iter().any(|item| item.traits.is_persistent()) {
+                if destination.state.handed_over
+                    || parcel.items.iter().any(|item| item.traits.is_persistent())
+                {
                     destination.keep_until_due(parcel);
                 } else {
                     self.garbage.push(row.key);
@@ -140,24 +180,48 @@ impl Recovery {
 
     fn take_index(&mut self, first: u64, index: &Index) -> Option<()> {
         let destination = &mut self.destination;
-        if destination.log.segments.last_key_value().is_some_and(|(_, before)| before.last >= first) {
+        if destination
+            .log
+            .segments
+            .last_key_value()
+            .is_some_and(|(_, before)| before.last >= first)
+        {
             return None;
         }
-        let standing = index.entries.iter().filter(|entry| destination.state.handed_over || entry.traits.is_persistent());
+        let standing = index
+            .entries
+            .iter()
+            .filter(|entry| destination.state.handed_over || entry.traits.is_persistent());
         let mut references = 0;
         for (id, recorded) in &self.recorded {
             let subscription = destination.subscriptions.get_mut(id)?;
-            for entry in standing.clone().filter(|entry| recorded.contains(entry.place())) {
+            for entry in standing
+                .clone()
+                .filter(|entry| recorded.contains(entry.place()))
+            {
                 subscription.pending.insert(entry.place());
                 references += 1;
-                if subscription.history.get(&entry.place()).is_some_and(|history| history.death.is_some()) {
+                if subscription
+                    .history
+                    .get(&entry.place())
+                    .is_some_and(|history| history.death.is_some())
+                {
                     subscription.dead.insert(entry.place());
                 } else {
                     subscription.bytes += entry.stub(index.tail).size;
                 }
             }
         }
-        let segment = Segment { stored: Some(0), ..Segment::new(index.body, index.arrival, index.tail, &index.entries, references) };
+        let segment = Segment {
+            stored: Some(0),
+            ..Segment::new(
+                index.body,
+                index.arrival,
+                index.tail,
+                &index.entries,
+                references,
+            )
+        };
         destination.log.insert(first, segment);
         if references == 0 {
             self.dead_segments.push(first);
@@ -167,27 +231,58 @@ impl Recovery {
 
     /// The destination may be used once the changes that this makes are synced.
     pub fn finish(self, cx: &mut Context) -> Destination {
-        let Self { mut destination, recorded, garbage, drafts, dead_segments } = self;
+        let Self {
+            mut destination,
+            recorded,
+            garbage,
+            drafts,
+            dead_segments,
+        } = self;
         garbage.into_iter().for_each(|key| cx.writer.delete(key));
-        drafts.into_iter().for_each(|(body, chunks)| destination.log.delete_draft(body, chunks, cx));
-        dead_segments.into_iter().for_each(|first| destination.log.delete(first, cx));
-        for id in destination.subscriptions.keys().copied().collect::<Vec<_>>() {
+        drafts
+            .into_iter()
+            .for_each(|(body, chunks)| destination.log.delete_draft(body, chunks, cx));
+        dead_segments
+            .into_iter()
+            .for_each(|first| destination.log.delete(first, cx));
+        for id in destination
+            .subscriptions
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+        {
             destination.resume_subscription(id, recorded.get(&id), cx);
         }
         for (id, stub) in destination.transactions.locks() {
-            if let Some(subscription) = destination.subscriptions.get_mut(id).filter(|found| found.pending.contains(stub.place)) {
+            if let Some(subscription) = destination
+                .subscriptions
+                .get_mut(id)
+                .filter(|found| found.pending.contains(stub.place))
+            {
                 subscription.ready.remove(stub.place);
                 subscription.held.insert(stub.place);
             }
         }
         if !destination.is_topic() && !destination.handles.contains_key(&Handle::Queue) {
-            destination.add_subscription(Handle::Queue, SubscriptionTerms { durable: true, ..Default::default() }, None, cx);
+            destination.add_subscription(
+                Handle::Queue,
+                SubscriptionTerms {
+                    durable: true,
+                    ..Default::default()
+                },
+                None,
+                cx,
+            );
         }
         if destination.state.identity == 0 {
-            destination.state.identity = envelope::digest(format!("{}/{}", cx.config.broker, cx.number()).as_bytes()).0 | 1;
+            destination.state.identity = cx.config.broker.0.wrapping_add(cx.number()).max(1);
         }
         destination.state.handed_over = false;
-        destination.depth_level = destination.hosted.settings.depth_levels.partition_point(|level| *level <= destination.depth());
+        destination.depth_level = destination
+            .hosted
+            .settings
+            .depth_levels
+            .partition_point(|level| *level <= destination.depth());
         destination.tidy.want();
         cx.writer.hurry();
         destination
@@ -195,30 +290,52 @@ impl Recovery {
 }
 
 impl Destination {
-    fn resume_subscription(&mut self, id: SubscriptionId, recorded: Option<&PlaceSet>, cx: &mut Context) {
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+    fn resume_subscription(
+        &mut self,
+        id: SubscriptionId,
+        recorded: Option<&PlaceSet>,
+        cx: &mut Context,
+    ) {
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return;
+        };
         let (pending, rows) = (&subscription.pending, &mut subscription.rows);
         if let Some(recorded) = recorded {
-            rows.changed_blocks.extend(recorded.block_numbers().filter(|number| recorded.block(*number) != pending.block(*number)));
+            rows.changed_blocks.extend(
+                recorded
+                    .block_numbers()
+                    .filter(|number| recorded.block(*number) != pending.block(*number)),
+            );
         }
-        rows.changed_history.extend(subscription.history.extract_if(|place, _| !pending.contains(*place)).map(|(place, _)| place));
+        rows.changed_history.extend(
+            subscription
+                .history
+                .extract_if(|place, _| !pending.contains(*place))
+                .map(|(place, _)| place),
+        );
         subscription.awaited = std::mem::take(&mut subscription.definition.holders);
-        rows.definition_changed = subscription.definition.marks.recover(pending) | !subscription.awaited.is_empty();
+        rows.definition_changed =
+            subscription.definition.marks.recover(pending) | !subscription.awaited.is_empty();
         if pending.is_empty() {
             subscription.awaited.clear();
         }
-        subscription.definition.unused_since.get_or_insert(cx.now.wall);
+        subscription
+            .definition
+            .unused_since
+            .get_or_insert(cx.now.wall);
         subscription.ready = pending.clone();
         for place in subscription.dead.iter() {
             subscription.ready.remove(place);
             self.bereaved.insert(id);
         }
         if !subscription.awaited.is_empty() {
-            self.alarms.insert((cx.now.wall + CLAIM_MILLIS, Alarm::EndWaitForClaims(id)));
+            self.alarms
+                .insert((cx.now.wall + CLAIM_MILLIS, Alarm::EndWaitForClaims(id)));
         }
         if !subscription.is_durable() {
             subscription.erase_rows(&mut self.log, cx);
-            self.alarms.insert((cx.now.wall + LINGER_MILLIS, Alarm::Abandon(id)));
+            self.alarms
+                .insert((cx.now.wall + LINGER_MILLIS, Alarm::Abandon(id)));
         }
         if let Handle::Durable(name) = subscription.definition.handle.clone() {
             self.bind(&name, cx);

@@ -34,18 +34,32 @@ pub(crate) fn blank_report(hosted: &Hosted) -> DestinationReport {
 impl Destination {
     /// Leaves out what only lingers for a gateway that may never return.
     fn live_subscriptions(&self) -> impl Iterator<Item = &Subscription> {
-        let is_present = |key| self.consumers.get(key).is_some_and(|consumer| consumer.seat.is_some());
+        let is_present = |key| {
+            self.consumers
+                .get(key)
+                .is_some_and(|consumer| consumer.seat.is_some())
+        };
         let is_live = move |found: &&'_ Subscription| !found.is_retired();
-        self.subscriptions.values().map(Box::as_ref).filter(is_live).filter(move |found| found.is_durable() || found.consumers.iter().any(is_present))
+        self.subscriptions
+            .values()
+            .map(Box::as_ref)
+            .filter(is_live)
+            .filter(move |found| found.is_durable() || found.consumers.iter().any(is_present))
     }
 
     pub(super) fn depth(&self) -> u64 {
-        self.live_subscriptions().map(Subscription::depth).max().unwrap_or(0) + self.delayed_messages
+        self.live_subscriptions()
+            .map(Subscription::depth)
+            .max()
+            .unwrap_or(0)
+            + self.delayed_messages
     }
 
     pub(super) fn damage(&self) -> Option<String> {
         let damaged = || self.log.segments.values().filter(|segment| segment.damaged);
-        let messages: u64 = damaged().map(|segment| segment.references.min(segment.count.into())).sum();
+        let messages: u64 = damaged()
+            .map(|segment| segment.references.min(segment.count.into()))
+            .sum();
         (messages > 0).then(|| {
             format!(
                 "{messages} messages of {}, in {} stored segments, are damaged and will not be delivered; restore the store from a backup, or purge the destination once the rest is consumed",
@@ -56,21 +70,43 @@ impl Destination {
     }
 
     pub fn report(&self, cx: &Context) -> DestinationReport {
-        let subscriptions: Vec<_> = self.live_subscriptions().map(|subscription| self.subscription_report(subscription)).collect();
-        let is_consuming = |consumer: &&Consumer| consumer.is_present() && matches!(consumer.mode, Mode::Consume { .. });
+        let subscriptions: Vec<_> = self
+            .live_subscriptions()
+            .map(|subscription| self.subscription_report(subscription))
+            .collect();
+        let is_consuming = |consumer: &&Consumer| {
+            consumer.is_present() && matches!(consumer.mode, Mode::Consume { .. })
+        };
         DestinationReport {
             active: true,
             known: true,
             depth: self.depth(),
-            bytes: subscriptions.iter().map(|report| report.bytes).max().unwrap_or(0) + self.delayed_bytes,
+            bytes: subscriptions
+                .iter()
+                .map(|report| report.bytes)
+                .max()
+                .unwrap_or(0)
+                + self.delayed_bytes,
             unacked: subscriptions.iter().map(|report| report.unacked).sum(),
             delayed: self.delayed_messages,
             staged: self.transactions.sends().0,
-            consumers: self.consumers.values().map(Box::as_ref).filter(is_consuming).count() as u64,
+            consumers: self
+                .consumers
+                .values()
+                .map(Box::as_ref)
+                .filter(is_consuming)
+                .count() as u64,
             cached_messages: self.log.cached_messages,
             blocked_producers: self.intake.blocked().count() as u64,
-            blocked_by: cx.shortage.clone().or_else(|| self.limit_reached_by(self.intake.blocked().min().unwrap_or(1))),
-            fault: if self.damaged_segments > 0 { self.damage() } else { None },
+            blocked_by: cx
+                .shortage
+                .clone()
+                .or_else(|| self.limit_reached_by(self.intake.blocked().min().unwrap_or(1))),
+            fault: if self.damaged_segments > 0 {
+                self.damage()
+            } else {
+                None
+            },
             in_doubt: self.transactions.in_doubt(),
             counters: self.state.counters,
             subscriptions,
@@ -79,12 +115,22 @@ impl Destination {
     }
 
     fn subscription_report(&self, subscription: &Subscription) -> SubscriptionReport {
-        let mut consumers: Vec<&Consumer> = subscription.consumers.iter().filter_map(|key| self.consumers.get(key).map(Box::as_ref)).collect();
+        let mut consumers: Vec<&Consumer> = subscription
+            .consumers
+            .iter()
+            .filter_map(|key| self.consumers.get(key).map(Box::as_ref))
+            .collect();
         consumers.sort_by_key(|consumer| Reverse(consumer.held.len()));
         consumers.truncate(SubscriptionReport::MAX_CONSUMERS);
         let terms = &subscription.definition.terms;
-        let mut redeliveries = subscription.redeliveries.iter().filter(|(_, place, _)| subscription.is_waiting(*place));
-        let oldest = subscription.pending.oldest().and_then(|place| self.log.holder(place.sequence()));
+        let mut redeliveries = subscription
+            .redeliveries
+            .iter()
+            .filter(|(_, place, _)| subscription.is_waiting(*place));
+        let oldest = subscription
+            .pending
+            .oldest()
+            .and_then(|place| self.log.holder(place.sequence()));
         SubscriptionReport {
             name: terms.name.clone(),
             durable: terms.durable,
@@ -93,13 +139,22 @@ impl Destination {
             depth: subscription.depth(),
             bytes: subscription.bytes,
             ready: subscription.ready.len(),
-            unacked: subscription.held.len() - subscription.dead.iter().take(10_000).filter(|place| subscription.held.contains(*place)).count() as u64,
+            unacked: subscription.held.len()
+                - subscription
+                    .dead
+                    .iter()
+                    .take(10_000)
+                    .filter(|place| subscription.held.contains(*place))
+                    .count() as u64,
             awaiting_redelivery: redeliveries.clone().count() as u64,
             next_redelivery: redeliveries.next().map(|(at, ..)| *at),
             dying: subscription.dead.len(),
             oldest: oldest.map(|(_, segment)| segment.arrival),
             unused_since: subscription.definition.unused_since,
-            consumers: consumers.into_iter().map(|consumer| self.consumer_report(subscription, consumer)).collect(),
+            consumers: consumers
+                .into_iter()
+                .map(|consumer| self.consumer_report(subscription, consumer))
+                .collect(),
         }
     }
 

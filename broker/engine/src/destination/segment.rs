@@ -29,7 +29,12 @@ impl Entry {
 
     pub fn stub(&self, tail: Tail) -> Stub {
         let size = u64::from(self.size) + tail.bytes;
-        Stub { place: self.place(), size, group: self.traits.group, persistent: self.traits.is_persistent() }
+        Stub {
+            place: self.place(),
+            size,
+            group: self.traits.group,
+            persistent: self.traits.is_persistent(),
+        }
     }
 }
 
@@ -58,9 +63,20 @@ impl Index {
         let mut previous = first;
         let entries = entries
             .iter()
-            .map(|entry| (entry.sequence - std::mem::replace(&mut previous, entry.sequence), entry.size, entry.traits))
+            .map(|entry| {
+                (
+                    entry.sequence - std::mem::replace(&mut previous, entry.sequence),
+                    entry.size,
+                    entry.traits,
+                )
+            })
             .collect();
-        encode(&StoredIndex { body: segment.body, arrival: segment.arrival, tail: segment.tail, entries })
+        encode(&StoredIndex {
+            body: segment.body,
+            arrival: segment.arrival,
+            tail: segment.tail,
+            entries,
+        })
     }
 
     pub fn decode(first: Sequence, bytes: &[u8]) -> Option<Self> {
@@ -68,14 +84,26 @@ impl Index {
         let (mut sequence, mut offset) = (first, 0u32);
         let mut entries = Vec::with_capacity(stored.entries.len());
         for (gap, size, traits) in stored.entries {
-            sequence = sequence.checked_add(gap).filter(|next| Place(*next).sequence() == *next)?;
+            sequence = sequence
+                .checked_add(gap)
+                .filter(|next| Place(*next).sequence() == *next)?;
             if (gap == 0) != entries.is_empty() {
                 return None;
             }
-            entries.push(Entry { sequence, offset, size, traits });
+            entries.push(Entry {
+                sequence,
+                offset,
+                size,
+                traits,
+            });
             offset = offset.checked_add(size)?;
         }
-        (!entries.is_empty()).then_some(Self { body: stored.body, arrival: stored.arrival, tail: stored.tail, entries })
+        (!entries.is_empty()).then_some(Self {
+            body: stored.body,
+            arrival: stored.arrival,
+            tail: stored.tail,
+            entries,
+        })
     }
 }
 
@@ -90,14 +118,21 @@ pub(super) struct Content {
 impl Content {
     pub fn entry(&self, sequence: Sequence) -> Option<&Entry> {
         let guess = usize::try_from(sequence.checked_sub(self.entries.first()?.sequence)?).ok()?;
-        self.entries.get(guess).filter(|entry| entry.sequence == sequence).or_else(|| {
-            let index = self.entries.binary_search_by_key(&sequence, |entry| entry.sequence).ok()?;
-            self.entries.get(index)
-        })
+        self.entries
+            .get(guess)
+            .filter(|entry| entry.sequence == sequence)
+            .or_else(|| {
+                let index = self
+                    .entries
+                    .binary_search_by_key(&sequence, |entry| entry.sequence)
+                    .ok()?;
+                self.entries.get(index)
+            })
     }
 
     pub fn message(&self, entry: &Entry) -> Bytes {
-        self.data.slice(entry.offset as usize..(entry.offset + entry.size) as usize)
+        self.data
+            .slice(entry.offset as usize..(entry.offset + entry.size) as usize)
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -135,7 +170,10 @@ impl Segment {
     /// `entries` is not empty.
     pub fn new(body: u64, arrival: Millis, tail: Tail, entries: &[Entry], references: u64) -> Self {
         let last = entries[entries.len() - 1];
-        let expiries = entries.iter().map(|entry| entry.traits.expiry).filter(|expiry| *expiry != 0);
+        let expiries = entries
+            .iter()
+            .map(|entry| entry.traits.expiry)
+            .filter(|expiry| *expiry != 0);
         Self {
             last: last.sequence,
             body,

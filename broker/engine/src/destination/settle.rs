@@ -9,8 +9,18 @@ use crate::{Address, DEAD_QUEUE, EVENTS_TOPIC, envelope, millis};
 
 impl Destination {
     /// A settlement for a delivery that the consumer no longer holds is stale, and is ignored.
-    pub(super) fn settle(&mut self, key: ConsumerKey, delivered: Delivered, settlement: Settlement, cx: &mut Context) {
-        let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| consumer.holds(delivered)) else {
+    pub(super) fn settle(
+        &mut self,
+        key: ConsumerKey,
+        delivered: Delivered,
+        settlement: Settlement,
+        cx: &mut Context,
+    ) {
+        let Some(consumer) = self
+            .consumers
+            .get_mut(&key)
+            .filter(|consumer| consumer.holds(delivered))
+        else {
             return;
         };
         let was_paused = !consumer.in_turn || consumer.drain.is_some();
@@ -32,14 +42,22 @@ impl Destination {
     }
 
     pub(super) fn acknowledge(&mut self, id: SubscriptionId, stub: Stub, cx: &mut Context) {
-        let is_dead_letter = self.bereaved.contains(&id) && self.subscriptions.get(&id).is_some_and(|found| found.dead.contains(stub.place));
+        let is_dead_letter = self.bereaved.contains(&id)
+            && self
+                .subscriptions
+                .get(&id)
+                .is_some_and(|found| found.dead.contains(stub.place));
         self.state.counters.acknowledged += u64::from(!is_dead_letter);
         self.finish(id, stub, cx);
     }
 
     /// Takes a message out of a subscription for good.
     pub(super) fn finish(&mut self, id: SubscriptionId, stub: Stub, cx: &mut Context) {
-        let Some(subscription) = self.subscriptions.get_mut(&id).filter(|found| found.pending.contains(stub.place)) else {
+        let Some(subscription) = self
+            .subscriptions
+            .get_mut(&id)
+            .filter(|found| found.pending.contains(stub.place))
+        else {
             return;
         };
         subscription.remove(stub);
@@ -55,9 +73,17 @@ impl Destination {
         }
     }
 
-    pub(super) fn give_back(&mut self, id: SubscriptionId, stub: Stub, settlement: Settlement, cx: &mut Context) {
+    pub(super) fn give_back(
+        &mut self,
+        id: SubscriptionId,
+        stub: Stub,
+        settlement: Settlement,
+        cx: &mut Context,
+    ) {
         let can_die = !self.is_dead_queue(cx);
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return;
+        };
         if !subscription.held.remove(stub.place) || subscription.dead.contains(stub.place) {
             return;
         }
@@ -75,14 +101,24 @@ impl Destination {
             return subscription.make_ready(stub.place);
         }
         history.strikes = history.strikes.saturating_add(1);
-        history.losses = history.losses.saturating_add(u32::from(settlement == Settlement::Lose));
+        history.losses = history
+            .losses
+            .saturating_add(u32::from(settlement == Settlement::Lose));
         let (strikes, settings) = (history.strikes, &self.hosted.settings);
         if can_die && (settlement == Settlement::Reject || strikes > settings.redelivery_limit) {
-            let death = if settlement == Settlement::Reject { Death::Rejected } else { Death::RedeliveryLimit };
+            let death = if settlement == Settlement::Reject {
+                Death::Rejected
+            } else {
+                Death::RedeliveryLimit
+            };
             return self.kill(id, stub, death, self.hosted.settings.notify_dead, cx);
         }
         let delays = &settings.redelivery_delay;
-        match delays.get(strikes as usize - 1).or(delays.last()).map_or(0, |delay| millis(*delay)) {
+        match delays
+            .get(strikes as usize - 1)
+            .or(delays.last())
+            .map_or(0, |delay| millis(*delay))
+        {
             0 => subscription.make_ready(stub.place),
             delay => {
                 subscription.delay(stub, cx.now.wall + delay);
@@ -94,14 +130,26 @@ impl Destination {
     /// Nothing dies in a dead queue, because it would have nowhere to go.
     pub(super) fn is_dead_queue(&self, cx: &Context) -> bool {
         match &self.hosted.settings.dead_queue {
-            Some(name) => Address::parse(name, &cx.config).is_ok_and(|(address, _)| address == self.hosted.address),
-            None => matches!(&self.hosted.address, Address::System { name, .. } if name == DEAD_QUEUE),
+            Some(name) => Address::parse(name, &cx.config)
+                .is_ok_and(|(address, _)| address == self.hosted.address),
+            None => {
+                matches!(&self.hosted.address, Address::System { name, .. } if name == DEAD_QUEUE)
+            }
         }
     }
 
     /// Makes a message a dead letter. It stays pending until a transaction has moved it away.
-    pub(super) fn kill(&mut self, id: SubscriptionId, stub: Stub, death: Death, notify: bool, cx: &mut Context) {
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+    pub(super) fn kill(
+        &mut self,
+        id: SubscriptionId,
+        stub: Stub,
+        death: Death,
+        notify: bool,
+        cx: &mut Context,
+    ) {
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return;
+        };
         subscription.ready.remove(stub.place);
         subscription.dead.insert(stub.place);
         subscription.bytes = subscription.bytes.saturating_sub(stub.size);
@@ -117,23 +165,37 @@ impl Destination {
     pub(super) fn announce_death(&self, death: Death, cx: &mut Context) {
         // An event about an event could feed itself.
         if !matches!(self.hosted.address, Address::System { .. }) {
-            cx.announce(EVENTS_TOPIC, |config, now| envelope::death_event(&self.hosted.address, death.reason(), config, now));
+            cx.announce(EVENTS_TOPIC, |config, now| {
+                envelope::death_event(&self.hosted.address, death.reason(), config, now)
+            });
         }
     }
 
     /// Removes every message of a subscription that is neither held nor dead. Returns how many.
     pub(super) fn drop_waiting(&mut self, id: SubscriptionId, cx: &mut Context) -> u64 {
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return 0 };
+        let Some(subscription) = self.subscriptions.get_mut(&id) else {
+            return 0;
+        };
         let mut dropped = 0;
         for place in subscription.pending.clone().iter() {
             if subscription.is_waiting(place) {
-                subscription.remove(Stub { place, size: 0, group: None, persistent: true });
+                subscription.remove(Stub {
+                    place,
+                    size: 0,
+                    group: None,
+                    persistent: true,
+                });
                 self.log.release(place.sequence(), cx);
                 dropped += 1;
             }
         }
-        let held = subscription.consumers.iter().filter_map(|key| self.consumers.get(key)).flat_map(|consumer| consumer.held.values());
-        subscription.bytes = held.map(|held| held.claim.stub.size).sum::<u64>() + self.transactions.locked_bytes(id);
+        let held = subscription
+            .consumers
+            .iter()
+            .filter_map(|key| self.consumers.get(key))
+            .flat_map(|consumer| consumer.held.values());
+        subscription.bytes =
+            held.map(|held| held.claim.stub.size).sum::<u64>() + self.transactions.locked_bytes(id);
         subscription.end_delays(u64::MAX);
         self.touched.insert(id);
         self.tidy.want();
@@ -142,8 +204,18 @@ impl Destination {
 
     pub fn purge(&mut self, cx: &mut Context) -> u64 {
         let ids: Vec<SubscriptionId> = self.subscriptions.keys().copied().collect();
-        let purged = ids.into_iter().map(|id| self.drop_waiting(id, cx)).max().unwrap_or(0) + self.drop_delayed(cx);
-        self.damaged_segments = self.log.segments.values().filter(|segment| segment.damaged).count() as u64;
+        let purged = ids
+            .into_iter()
+            .map(|id| self.drop_waiting(id, cx))
+            .max()
+            .unwrap_or(0)
+            + self.drop_delayed(cx);
+        self.damaged_segments = self
+            .log
+            .segments
+            .values()
+            .filter(|segment| segment.damaged)
+            .count() as u64;
         self.state.counters.dropped += purged;
         purged
     }

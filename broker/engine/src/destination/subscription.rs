@@ -132,7 +132,9 @@ pub(super) struct Rows {
 
 impl Rows {
     pub fn has_changes(&self) -> bool {
-        self.definition_changed || !self.changed_blocks.is_empty() || !self.changed_history.is_empty()
+        self.definition_changed
+            || !self.changed_blocks.is_empty()
+            || !self.changed_history.is_empty()
     }
 }
 
@@ -186,7 +188,9 @@ impl Subscription {
         if traits.has(Traits::TARGETED) {
             return envelope::is_targeted_at(message, &self.label());
         }
-        self.selector.as_ref().is_none_or(|selector| envelope::matches(selector, message, 0))
+        self.selector
+            .as_ref()
+            .is_none_or(|selector| envelope::matches(selector, message, 0))
     }
 
     /// Names it in a dead letter.
@@ -249,7 +253,11 @@ impl Subscription {
             return;
         }
         self.ready.insert(place);
-        for view in self.views.values_mut().filter(|view| place.sequence() < view.cursors[place.lane()]) {
+        for view in self
+            .views
+            .values_mut()
+            .filter(|view| place.sequence() < view.cursors[place.lane()])
+        {
             view.again.insert(place);
         }
     }
@@ -270,7 +278,9 @@ impl Subscription {
             self.redeliveries.pop_first();
             self.make_ready(place);
             let Some(group) = group else { continue };
-            let Some(paused) = self.paused_groups.get_mut(&group) else { continue };
+            let Some(paused) = self.paused_groups.get_mut(&group) else {
+                continue;
+            };
             paused.delays -= 1;
             if paused.delays == 0 {
                 let parked = std::mem::take(&mut paused.parked);
@@ -286,7 +296,13 @@ impl Subscription {
             view.users += 1;
             return *id;
         }
-        let view = View { text: text.into(), selector, cursors: PerLane::default(), again: PlaceSet::default(), users: 1 };
+        let view = View {
+            text: text.into(),
+            selector,
+            cursors: PerLane::default(),
+            again: PlaceSet::default(),
+            users: 1,
+        };
         self.views.insert(id, view);
         id
     }
@@ -295,7 +311,12 @@ impl Subscription {
         if let Some(view) = self.views.get_mut(&id) {
             view.users -= 1;
         }
-        let idle: Vec<u64> = self.views.iter().filter(|(_, view)| view.users == 0).map(|(id, _)| *id).collect();
+        let idle: Vec<u64> = self
+            .views
+            .iter()
+            .filter(|(_, view)| view.users == 0)
+            .map(|(id, _)| *id)
+            .collect();
         if idle.len() > IDLE_VIEWS {
             self.views.remove(&idle[0]);
         }

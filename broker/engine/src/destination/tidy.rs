@@ -50,7 +50,8 @@ impl Tidy {
 }
 
 fn live_bytes(segment: &Segment) -> u64 {
-    u64::from(segment.bytes) * segment.references.min(segment.count.into()) / u64::from(segment.count)
+    u64::from(segment.bytes) * segment.references.min(segment.count.into())
+        / u64::from(segment.count)
 }
 
 impl Destination {
@@ -63,7 +64,10 @@ impl Destination {
     pub(super) fn tidy(&mut self, cx: &mut Context) {
         while let Some(cursor) = self.tidy.cursor {
             let (run, next) = self.next_run(cursor, cx);
-            if let Some(absent) = run.iter().find(|first| self.log.segments[*first].content.is_none()) {
+            if let Some(absent) = run
+                .iter()
+                .find(|first| self.log.segments[*first].content.is_none())
+            {
                 self.tidy.cursor = Some(run[0]);
                 return self.log.load_from(*absent, cx);
             }
@@ -76,7 +80,13 @@ impl Destination {
             }
         }
         for token in self.tidy.abandon() {
-            self.effect_when_synced(Effect::Answer { token, result: Ok(self.tidy.rewritten) }, cx);
+            self.effect_when_synced(
+                Effect::Answer {
+                    token,
+                    result: Ok(self.tidy.rewritten),
+                },
+                cx,
+            );
         }
     }
 
@@ -88,10 +98,20 @@ impl Destination {
         for (&first, segment) in segments.by_ref().take(SEGMENTS_PER_PASS) {
             let is_young = !thorough && segment.arrival.abs_diff(cx.now.wall) < SETTLED_MILLIS;
             self.tidy.wanted |= is_young;
-            let is_at_rest = !is_young && segment.stored.is_none_or(|commit| cx.writer.has_finished(commit));
+            let is_at_rest = !is_young
+                && segment
+                    .stored
+                    .is_none_or(|commit| cx.writer.has_finished(commit));
             let (live, count) = (live_bytes(segment), u64::from(segment.count));
-            let is_sparse = if thorough { segment.references < count } else { segment.references * 4 <= count && segment.bytes > 4096 };
-            let may_join = is_at_rest && !segment.damaged && segment.tail.chunks == 0 && (is_sparse || live < SMALL_BYTES);
+            let is_sparse = if thorough {
+                segment.references < count
+            } else {
+                segment.references * 4 <= count && segment.bytes > 4096
+            };
+            let may_join = is_at_rest
+                && !segment.damaged
+                && segment.tail.chunks == 0
+                && (is_sparse || live < SMALL_BYTES);
             if !may_join || bytes + live > SEGMENT_BYTES as u64 || run.len() == LONGEST_RUN {
                 if has_sparse || run.len() >= SHORTEST_RUN {
                     return (run, Some(first));
@@ -105,7 +125,14 @@ impl Destination {
             }
         }
         let next = segments.next().map(|(first, _)| *first);
-        (if has_sparse || run.len() >= SHORTEST_RUN { run } else { Vec::new() }, next)
+        (
+            if has_sparse || run.len() >= SHORTEST_RUN {
+                run
+            } else {
+                Vec::new()
+            },
+            next,
+        )
     }
 
     fn rewrite(&mut self, run: &[Sequence], cx: &mut Context) {
@@ -113,9 +140,15 @@ impl Destination {
         let (mut offset, mut references, mut arrival, mut was_stored) = (0, 0, Millis::MAX, false);
         for first in run {
             let segment = &self.log.segments[first];
-            let Some(content) = &segment.content else { return };
+            let Some(content) = &segment.content else {
+                return;
+            };
             for entry in &content.entries {
-                if self.subscriptions.values().any(|subscription| subscription.pending.contains(entry.place())) {
+                if self
+                    .subscriptions
+                    .values()
+                    .any(|subscription| subscription.pending.contains(entry.place()))
+                {
                     entries.push(Entry { offset, ..*entry });
                     messages.push(content.message(entry));
                     offset += entry.size;
@@ -125,9 +158,17 @@ impl Destination {
             arrival = arrival.min(segment.arrival);
             was_stored |= segment.stored.is_some();
         }
-        let Some(first) = entries.first().map(|entry| entry.sequence) else { return };
+        let Some(first) = entries.first().map(|entry| entry.sequence) else {
+            return;
+        };
         run.iter().for_each(|first| self.log.delete(*first, cx));
-        let segment = Segment::new(self.log.take_id(), arrival, Tail::default(), &entries, references);
+        let segment = Segment::new(
+            self.log.take_id(),
+            arrival,
+            Tail::default(),
+            &entries,
+            references,
+        );
         self.log.insert(first, segment);
         self.log.cache(first, entries, join(messages.iter()), cx);
         if was_stored {

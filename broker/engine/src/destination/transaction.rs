@@ -11,7 +11,9 @@ use super::parcel::Parcel;
 use super::segment::SEGMENT_BYTES;
 use super::subscription::{ConsumerKey, SubscriptionId};
 use crate::context::{Asker, Context, Inquiry, Seat};
-use crate::protocol::{Answer, Coordinator, Facts, Fault, FaultKind, Numbering, Settlement, Stub, TransactionId, Work};
+use crate::protocol::{
+    Answer, Coordinator, Facts, Fault, FaultKind, Numbering, Settlement, Stub, TransactionId, Work,
+};
 use crate::writer::{CommitNumber, decode};
 use crate::{Millis, Token, TransactionReport, TransactionState};
 
@@ -47,7 +49,10 @@ struct Prepared {
 
 impl Prepared {
     fn sends(&self) -> u64 {
-        self.parcels.iter().map(|parcel| parcel.items.len() as u64).sum()
+        self.parcels
+            .iter()
+            .map(|parcel| parcel.items.len() as u64)
+            .sum()
     }
 }
 
@@ -70,9 +75,19 @@ impl Transactions {
 
     /// How many messages, of how many bytes, would arrive if everything committed.
     pub fn sends(&self) -> (u64, u64) {
-        let staged = self.staged.values().map(|staged| (staged.sends, staged.bytes));
-        let prepared = self.prepared.values().map(|prepared| (prepared.sends(), prepared.parcels.iter().map(Parcel::bytes).sum()));
-        staged.chain(prepared).fold((0, 0), |sum, each| (sum.0 + each.0, sum.1 + each.1))
+        let staged = self
+            .staged
+            .values()
+            .map(|staged| (staged.sends, staged.bytes));
+        let prepared = self.prepared.values().map(|prepared| {
+            (
+                prepared.sends(),
+                prepared.parcels.iter().map(Parcel::bytes).sum(),
+            )
+        });
+        staged
+            .chain(prepared)
+            .fold((0, 0), |sum, each| (sum.0 + each.0, sum.1 + each.1))
     }
 
     pub fn bytes_in_memory(&self) -> u64 {
@@ -84,11 +99,17 @@ impl Transactions {
     }
 
     pub fn locked_bytes(&self, id: SubscriptionId) -> u64 {
-        self.locks().filter(|(holder, _)| *holder == id).map(|(_, stub)| stub.size).sum()
+        self.locks()
+            .filter(|(holder, _)| *holder == id)
+            .map(|(_, stub)| stub.size)
+            .sum()
     }
 
     pub fn recover(&mut self, row: &Row) -> Option<()> {
-        let prepared = Prepared { row: row.key.major, ..decode(&row.value)? };
+        let prepared = Prepared {
+            row: row.key.major,
+            ..decode(&row.value)?
+        };
         self.prepared.insert(prepared.transaction, prepared);
         Some(())
     }
@@ -106,33 +127,59 @@ impl Destination {
         parcel: Option<Parcel>,
         cx: &mut Context,
     ) -> CommitNumber {
-        let new = || Staged { seat, sends: 0, bytes: 0, parcels: Vec::new(), recent: Vec::new(), recent_bytes: 0 };
-        let staged = self.transactions.staged.entry(transaction).or_insert_with(new);
+        let new = || Staged {
+            seat,
+            sends: 0,
+            bytes: 0,
+            parcels: Vec::new(),
+            recent: Vec::new(),
+            recent_bytes: 0,
+        };
+        let staged = self
+            .transactions
+            .staged
+            .entry(transaction)
+            .or_insert_with(new);
         staged.sends += 1;
         staged.bytes += message.len() as u64 + facts.tail.bytes;
         if parcel.is_none() {
             staged.recent_bytes += message.len() as u64;
             cx.staged_bytes += message.len() as u64;
             // A copy, because a slice would pin its whole read buffer for as long as the transaction lasts.
-            staged.recent.push((facts, Bytes::copy_from_slice(&message)));
+            staged
+                .recent
+                .push((facts, Bytes::copy_from_slice(&message)));
             if staged.recent_bytes < SEGMENT_BYTES as u64 && cx.staged_bytes <= cx.memory_share() {
                 return 0;
             }
         }
         cx.staged_bytes -= std::mem::take(&mut staged.recent_bytes);
         let recent = std::mem::take(&mut staged.recent);
-        let spilled = (!recent.is_empty()).then(|| Parcel::write(self.log.take_id(), &recent, &mut self.log, cx));
+        let spilled = (!recent.is_empty())
+            .then(|| Parcel::write(self.log.take_id(), &recent, &mut self.log, cx));
         for parcel in spilled.into_iter().chain(parcel) {
             self.log.mark_draft(parcel.body, parcel.tail.chunks, cx);
-            staged.parcels.push(Parcel { data: None, ..parcel });
+            staged.parcels.push(Parcel {
+                data: None,
+                ..parcel
+            });
         }
         cx.writer.hurry()
     }
 
-    fn take_staged(&mut self, transaction: TransactionId, cx: &mut Context) -> (Vec<Parcel>, Vec<(Facts, Bytes)>) {
-        let Some(staged) = self.transactions.staged.remove(&transaction) else { return Default::default() };
+    fn take_staged(
+        &mut self,
+        transaction: TransactionId,
+        cx: &mut Context,
+    ) -> (Vec<Parcel>, Vec<(Facts, Bytes)>) {
+        let Some(staged) = self.transactions.staged.remove(&transaction) else {
+            return Default::default();
+        };
         cx.staged_bytes -= staged.recent_bytes;
-        staged.parcels.iter().for_each(|parcel| self.log.unmark_draft(parcel.body, cx));
+        staged
+            .parcels
+            .iter()
+            .for_each(|parcel| self.log.unmark_draft(parcel.body, cx));
         (staged.parcels, staged.recent)
     }
 
@@ -143,14 +190,27 @@ impl Destination {
     }
 
     pub(super) fn drop_staged_of(&mut self, seat: Seat, cx: &mut Context) {
-        let staged = self.transactions.staged.iter().filter(|(_, staged)| staged.seat == seat);
-        for transaction in staged.map(|(transaction, _)| *transaction).collect::<Vec<_>>() {
+        let staged = self
+            .transactions
+            .staged
+            .iter()
+            .filter(|(_, staged)| staged.seat == seat);
+        for transaction in staged
+            .map(|(transaction, _)| *transaction)
+            .collect::<Vec<_>>()
+        {
             self.drop_staged(transaction, cx);
         }
     }
 
     /// Whether this destination has all the work that the gateway thinks it has.
-    pub fn vote(&self, asker: Asker, transaction: TransactionId, work: &Work, cx: &Context) -> Result<(), Fault> {
+    pub fn vote(
+        &self,
+        asker: Asker,
+        transaction: TransactionId,
+        work: &Work,
+        cx: &Context,
+    ) -> Result<(), Fault> {
         let no = |why: &str| Err(FaultKind::RolledBack.because(format!("{} {why}", self.name())));
         let staged = self.transactions.staged.get(&transaction);
         if staged.map_or(0, |staged| staged.sends) != work.sends {
@@ -159,12 +219,26 @@ impl Destination {
         if self.transactions.refused.contains(&transaction) {
             return no("has already told a client that the transaction did not commit");
         }
-        let is_held = |(id, delivered): &_| self.consumers.get(&ConsumerKey { broker: asker.broker, id: *id }).is_some_and(|found| found.holds(*delivered));
+        let is_held = |(id, delivered): &_| {
+            self.consumers
+                .get(&ConsumerKey {
+                    broker: asker.broker,
+                    id: *id,
+                })
+                .is_some_and(|found| found.holds(*delivered))
+        };
         if !work.acknowledgements.iter().all(is_held) {
-            return no("has given a message of the transaction to another consumer while its home was interrupted");
+            return no(
+                "has given a message of the transaction to another consumer while its home was interrupted",
+            );
         }
         let window = self.hosted.settings.duplicate_window;
-        let is_refused = |(facts, _): &(Facts, Bytes)| facts.refuse_duplicate && facts.key.is_some_and(|key| self.duplicates.has_key(key, window, cx.now.wall));
+        let is_refused = |(facts, _): &(Facts, Bytes)| {
+            facts.refuse_duplicate
+                && facts
+                    .key
+                    .is_some_and(|key| self.duplicates.has_key(key, window, cx.now.wall))
+        };
         if staged.is_some_and(|staged| staged.recent.iter().any(is_refused)) {
             return no("has already had a message with one of the transaction's `duplicateKey`s");
         }
@@ -175,8 +249,14 @@ impl Destination {
     fn lock(&mut self, asker: Asker, work: &Work) -> Vec<(SubscriptionId, Stub)> {
         let mut locks = Vec::with_capacity(work.acknowledgements.len());
         for (id, delivered) in &work.acknowledgements {
-            let key = ConsumerKey { broker: asker.broker, id: *id };
-            let held = self.consumers.get_mut(&key).and_then(|consumer| consumer.let_go(delivered.place));
+            let key = ConsumerKey {
+                broker: asker.broker,
+                id: *id,
+            };
+            let held = self
+                .consumers
+                .get_mut(&key)
+                .and_then(|consumer| consumer.let_go(delivered.place));
             locks.extend(held.map(|held| (held.subscription, held.claim.stub)));
             self.wake_consumer(key);
         }
@@ -184,7 +264,13 @@ impl Destination {
     }
 
     /// Commits in one step, after every destination of the transaction has voted for it.
-    pub fn commit(&mut self, asker: Asker, transaction: TransactionId, work: &Work, cx: &mut Context) {
+    pub fn commit(
+        &mut self,
+        asker: Asker,
+        transaction: TransactionId,
+        work: &Work,
+        cx: &mut Context,
+    ) {
         self.last_used = cx.now.wall;
         let locks = self.lock(asker, work);
         let (parcels, recent) = self.take_staged(transaction, cx);
@@ -196,12 +282,26 @@ impl Destination {
         }
     }
 
-    fn apply(&mut self, transaction: TransactionId, parcels: Vec<Parcel>, locks: Vec<(SubscriptionId, Stub)>, cx: &mut Context) {
+    fn apply(
+        &mut self,
+        transaction: TransactionId,
+        parcels: Vec<Parcel>,
+        locks: Vec<(SubscriptionId, Stub)>,
+        cx: &mut Context,
+    ) {
         self.hide_until_synced(cx);
-        let numbering = Numbering { series: transaction.session, from: transaction.number, number: transaction.number };
+        let numbering = Numbering {
+            series: transaction.session,
+            from: transaction.number,
+            number: transaction.number,
+        };
         self.duplicates.add_number(numbering, true, cx.now.wall);
-        locks.into_iter().for_each(|(id, stub)| self.acknowledge(id, stub, cx));
-        parcels.into_iter().for_each(|parcel| self.admit_parcel(parcel, cx));
+        locks
+            .into_iter()
+            .for_each(|(id, stub)| self.acknowledge(id, stub, cx));
+        parcels
+            .into_iter()
+            .for_each(|parcel| self.admit_parcel(parcel, cx));
     }
 
     pub(super) fn prepare(
@@ -216,10 +316,24 @@ impl Destination {
         let locks = self.lock(asker, work);
         let (mut parcels, recent) = self.take_staged(transaction, cx);
         if !recent.is_empty() {
-            parcels.push(Parcel::write(self.log.take_id(), &recent, &mut self.log, cx));
+            parcels.push(Parcel::write(
+                self.log.take_id(),
+                &recent,
+                &mut self.log,
+                cx,
+            ));
         }
-        let prepared = Prepared { transaction, coordinator, since: cx.now.wall, parcels, locks, row: self.log.take_id(), askers: Vec::new() };
-        cx.writer.put_encoded(self.prepared_key(&prepared), &prepared);
+        let prepared = Prepared {
+            transaction,
+            coordinator,
+            since: cx.now.wall,
+            parcels,
+            locks,
+            row: self.log.take_id(),
+            askers: Vec::new(),
+        };
+        cx.writer
+            .put_encoded(self.prepared_key(&prepared), &prepared);
         self.log.dirty = true;
         self.transactions.prepared.insert(transaction, prepared);
         Ok(())
@@ -232,14 +346,22 @@ impl Destination {
     /// Applies a decision. Hearing it again does nothing.
     pub fn decide(&mut self, transaction: TransactionId, commit: bool, cx: &mut Context) {
         self.drop_staged(transaction, cx);
-        let Some(prepared) = self.transactions.prepared.remove(&transaction) else { return };
+        let Some(prepared) = self.transactions.prepared.remove(&transaction) else {
+            return;
+        };
         cx.writer.delete(self.prepared_key(&prepared));
         self.log.dirty = true;
         if commit {
             self.apply(transaction, prepared.parcels, prepared.locks, cx);
         } else {
-            prepared.parcels.iter().for_each(|parcel| self.log.delete_body(parcel.body, parcel.tail.chunks, cx));
-            prepared.locks.into_iter().for_each(|(id, stub)| self.give_back(id, stub, Settlement::Interrupt, cx));
+            prepared
+                .parcels
+                .iter()
+                .for_each(|parcel| self.log.delete_body(parcel.body, parcel.tail.chunks, cx));
+            prepared
+                .locks
+                .into_iter()
+                .for_each(|(id, stub)| self.give_back(id, stub, Settlement::Interrupt, cx));
         }
         for (seat, token) in prepared.askers {
             self.tell_outcome(seat, token, transaction, cx);
@@ -248,15 +370,31 @@ impl Destination {
 
     /// Decides by hand the prepared transaction that prints as `id`. Returns whether there was one.
     pub fn resolve(&mut self, id: &str, commit: bool, cx: &mut Context) -> bool {
-        let found = self.transactions.prepared.keys().copied().find(|transaction| transaction.to_string() == id);
-        found.inspect(|transaction| self.decide(*transaction, commit, cx)).is_some()
+        let found = self
+            .transactions
+            .prepared
+            .keys()
+            .copied()
+            .find(|transaction| transaction.to_string() == id);
+        found
+            .inspect(|transaction| self.decide(*transaction, commit, cx))
+            .is_some()
     }
 
-    pub(super) fn tell_outcome(&mut self, seat: Seat, token: Token, transaction: TransactionId, cx: &mut Context) {
+    pub(super) fn tell_outcome(
+        &mut self,
+        seat: Seat,
+        token: Token,
+        transaction: TransactionId,
+        cx: &mut Context,
+    ) {
         if let Some(prepared) = self.transactions.prepared.get_mut(&transaction) {
             return prepared.askers.push((seat, token));
         }
-        let answer = if self.duplicates.has_number(transaction.session, transaction.number) {
+        let answer = if self
+            .duplicates
+            .has_number(transaction.session, transaction.number)
+        {
             Answer::Yes
         } else {
             // Its commit may still be on the way from the gateway that the client has left.
@@ -265,13 +403,20 @@ impl Destination {
                 self.transactions.refused.pop_front();
             }
             self.transactions.refused.push_back(transaction);
-            Answer::No(FaultKind::RolledBack.because("the connection to its home was lost before it committed"))
+            Answer::No(
+                FaultKind::RolledBack
+                    .because("the connection to its home was lost before it committed"),
+            )
         };
         self.answer(seat, token, answer, cx);
     }
 
     pub(super) fn inquire(&mut self, cx: &mut Context) {
-        let overdue = self.transactions.prepared.values().filter(|prepared| prepared.since.abs_diff(cx.now.wall) >= INQUIRY_MILLIS);
+        let overdue = self
+            .transactions
+            .prepared
+            .values()
+            .filter(|prepared| prepared.since.abs_diff(cx.now.wall) >= INQUIRY_MILLIS);
         cx.inquiries.extend(overdue.map(|prepared| Inquiry {
             destination: self.log.destination,
             transaction: prepared.transaction,
@@ -280,14 +425,17 @@ impl Destination {
     }
 
     pub fn transactions_in_doubt(&self) -> impl Iterator<Item = TransactionReport> + '_ {
-        self.transactions.prepared.values().map(|prepared| TransactionReport {
-            id: prepared.transaction.to_string(),
-            state: TransactionState::InDoubt,
-            coordinator: prepared.coordinator.server.to_string(),
-            destinations: vec![self.hosted.address.to_string()],
-            sends: prepared.sends(),
-            acknowledgements: prepared.locks.len() as u64,
-            since: prepared.since,
-        })
+        self.transactions
+            .prepared
+            .values()
+            .map(|prepared| TransactionReport {
+                id: prepared.transaction.to_string(),
+                state: TransactionState::InDoubt,
+                coordinator: prepared.coordinator.server.to_string(),
+                destinations: vec![self.hosted.address.to_string()],
+                sends: prepared.sends(),
+                acknowledgements: prepared.locks.len() as u64,
+                since: prepared.since,
+            })
     }
 }

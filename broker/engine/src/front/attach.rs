@@ -1,7 +1,10 @@
 //! What a client's attach asks for.
 
 use waypost_settings::DestinationKind;
-use waypost_wire::{Attach, LinkId, Role, SenderSettleMode, SessionId, Source, Target, TargetKind, Value, descriptor};
+use waypost_wire::{
+    Attach, LinkId, Role, SenderSettleMode, SessionId, Source, Target, TargetKind, Value,
+    descriptor,
+};
 
 use super::Scope;
 use super::client::{Client, Kind, Link};
@@ -16,25 +19,49 @@ const OUTCOME_PROPERTY: &str = "waypost:outcome-of";
 const DEAD_LETTERS: &str = "waypost:dead-letters";
 
 fn kind_among(capabilities: &[String]) -> Option<DestinationKind> {
-    capabilities.iter().find_map(|capability| match capability.as_str() {
-        "queue" | "temporary-queue" => Some(DestinationKind::Queue),
-        "topic" | "temporary-topic" => Some(DestinationKind::Topic),
-        _ => None,
-    })
+    capabilities
+        .iter()
+        .find_map(|capability| match capability.as_str() {
+            "queue" | "temporary-queue" => Some(DestinationKind::Queue),
+            "topic" | "temporary-topic" => Some(DestinationKind::Topic),
+            _ => None,
+        })
 }
 
 fn temporary_want(capabilities: &[String]) -> Want {
-    Want { kind: None, create: Some(Creation { kind: kind_among(capabilities).or(Some(DestinationKind::Queue)), template: None }) }
+    Want {
+        kind: None,
+        create: Some(Creation {
+            kind: kind_among(capabilities).or(Some(DestinationKind::Queue)),
+            template: None,
+        }),
+    }
 }
 
 impl Client {
-    pub(super) fn on_attach(&mut self, id: LinkId, session: SessionId, attach: &Attach, scope: &mut Scope<'_>) {
+    pub(super) fn on_attach(
+        &mut self,
+        id: LinkId,
+        session: SessionId,
+        attach: &Attach,
+        scope: &mut Scope<'_>,
+    ) {
         let result = match (attach.role, &attach.target, &attach.source) {
-            (Role::Sender, Some(TargetKind::Coordinator(_)), _) => self.attach_control(id, session, attach, scope),
-            (Role::Sender, Some(TargetKind::Node(target)), _) => self.attach_incoming(id, session, attach, target, scope),
-            (Role::Sender, None, _) => self.attach_incoming(id, session, attach, &Target::default(), scope),
-            (Role::Receiver, _, Some(source)) => self.attach_outgoing(id, session, attach, source, scope),
-            (Role::Receiver, _, None) => self.attach_to_stored_subscription(id, session, attach, scope),
+            (Role::Sender, Some(TargetKind::Coordinator(_)), _) => {
+                self.attach_control(id, session, attach, scope)
+            }
+            (Role::Sender, Some(TargetKind::Node(target)), _) => {
+                self.attach_incoming(id, session, attach, target, scope)
+            }
+            (Role::Sender, None, _) => {
+                self.attach_incoming(id, session, attach, &Target::default(), scope)
+            }
+            (Role::Receiver, _, Some(source)) => {
+                self.attach_outgoing(id, session, attach, source, scope)
+            }
+            (Role::Receiver, _, None) => {
+                self.attach_to_stored_subscription(id, session, attach, scope)
+            }
         };
         if let Err(fault) = result {
             self.socket.wire.refuse(id, (&fault).into());
@@ -42,19 +69,38 @@ impl Client {
     }
 
     /// Reads an address and checks the client's right to it.
-    pub(super) fn admit(&self, text: &str, kind: Option<DestinationKind>, access: Access, scope: &Scope<'_>) -> Result<(Address, Want), Fault> {
-        let (address, prefix) = Address::parse(text, &scope.cx.config).map_err(|error| FaultKind::NotFound.because(error.to_string()))?;
+    pub(super) fn admit(
+        &self,
+        text: &str,
+        kind: Option<DestinationKind>,
+        access: Access,
+        scope: &Scope<'_>,
+    ) -> Result<(Address, Want), Fault> {
+        let (address, prefix) = Address::parse(text, &scope.cx.config)
+            .map_err(|error| FaultKind::NotFound.because(error.to_string()))?;
         self.check_access(access, &address, scope)?;
-        let is_allowed = scope.cx.config.implicit_creation && self.policy.implicit_creation != Some(false);
-        let is_ours = matches!(&address, Address::Named { domain, .. } if *domain == scope.cx.config.domain);
+        let is_allowed =
+            scope.cx.config.implicit_creation && self.policy.implicit_creation != Some(false);
+        let is_ours =
+            matches!(&address, Address::Named { domain, .. } if *domain == scope.cx.config.domain);
         let kind = prefix.or(kind);
-        let create = (is_ours && is_allowed).then(|| Creation { kind, template: self.policy.template.clone() });
+        let create = (is_ours && is_allowed).then(|| Creation {
+            kind,
+            template: self.policy.template.clone(),
+        });
         // A reply is often sent to a temporary or system destination with no knowledge of its kind.
         let kind = kind.filter(|_| matches!(address, Address::Named { .. }));
         Ok((address, Want { kind, create }))
     }
 
-    fn attach_incoming(&mut self, id: LinkId, session: SessionId, attach: &Attach, target: &Target, scope: &mut Scope<'_>) -> Result<(), Fault> {
+    fn attach_incoming(
+        &mut self,
+        id: LinkId,
+        session: SessionId,
+        attach: &Attach,
+        target: &Target,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Fault> {
         let mut target = target.clone();
         let (mut temporary, mut destination) = (None, None);
         if target.dynamic {
@@ -63,7 +109,12 @@ impl Client {
             destination = Some((address.clone(), temporary_want(&target.capabilities)));
             temporary = Some(address);
         } else if let Some(text) = target.address.as_deref().filter(|text| !text.is_empty()) {
-            destination = Some(self.admit(text, kind_among(&target.capabilities), Access::Produce, scope)?);
+            destination = Some(self.admit(
+                text,
+                kind_among(&target.capabilities),
+                Access::Produce,
+                scope,
+            )?);
         }
         let answer = Attach {
             target: Some(target.into()),
@@ -72,27 +123,59 @@ impl Client {
             ..attach.answer()
         };
         let is_anonymous = destination.is_none();
-        let fixed = destination.map(|(address, want)| (scope.gateway.open_producer(self.link_ref(id), &address, want, scope.cx), address));
-        let producer_name = attach.properties.get(PRODUCER_PROPERTY).and_then(Value::as_str);
-        let incoming = Incoming::new(fixed, self.numbering(&attach.name, producer_name), attach.rcv_settle_mode);
-        self.links.insert(id, Link { session, answer: Some(Box::new(answer)), temporary, kind: Kind::Incoming(Box::new(incoming)) });
+        let fixed = destination.map(|(address, want)| {
+            (
+                scope
+                    .gateway
+                    .open_producer(self.link_ref(id), &address, want, scope.cx),
+                address,
+            )
+        });
+        let producer_name = attach
+            .properties
+            .get(PRODUCER_PROPERTY)
+            .and_then(Value::as_str);
+        let incoming = Incoming::new(
+            fixed,
+            self.numbering(&attach.name, producer_name),
+            attach.rcv_settle_mode,
+        );
+        self.links.insert(
+            id,
+            Link {
+                session,
+                answer: Some(Box::new(answer)),
+                temporary,
+                kind: Kind::Incoming(Box::new(incoming)),
+            },
+        );
         if is_anonymous {
             self.on_ready(id, scope);
         }
         Ok(())
     }
 
-    fn attach_outgoing(&mut self, id: LinkId, session: SessionId, attach: &Attach, source: &Source, scope: &mut Scope<'_>) -> Result<(), Fault> {
+    fn attach_outgoing(
+        &mut self,
+        id: LinkId,
+        session: SessionId,
+        attach: &Attach,
+        source: &Source,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Fault> {
         if let Some(transaction) = attach.properties.get(OUTCOME_PROPERTY) {
             return self.ask_outcome(id, session, attach, source, transaction, scope);
         }
-        let selector = source.selector().filter(|selector| !selector.trim().is_empty());
+        let selector = source
+            .selector()
+            .filter(|selector| !selector.trim().is_empty());
         if let Some(Err(error)) = selector.map(waypost_selector::Selector::parse) {
             return Err(FaultKind::Invalid.because(error.to_string()));
         }
         let dead_letters = source.has_capability(DEAD_LETTERS);
         if dead_letters && !self.is_privileged() {
-            return Err(FaultKind::Unauthorized.because("only the broker itself carries dead letters; read the dead queue"));
+            return Err(FaultKind::Unauthorized
+                .because("only the broker itself carries dead letters; read the dead queue"));
         }
         let name = self.subscription_name(&attach.name, source)?;
         let terms = SubscriptionTerms {
@@ -104,7 +187,11 @@ impl Client {
             user: self.verified_user(scope),
         };
         let mut echo = source.clone();
-        echo.filter.retain(|_, filter| [descriptor::SELECTOR_FILTER, descriptor::NO_LOCAL_FILTER].iter().any(|code| filter.described_as(*code).is_some()));
+        echo.filter.retain(|_, filter| {
+            [descriptor::SELECTOR_FILTER, descriptor::NO_LOCAL_FILTER]
+                .iter()
+                .any(|code| filter.described_as(*code).is_some())
+        });
         let mut temporary = None;
         let (address, mut want) = match source.address.as_deref() {
             _ if source.dynamic => {
@@ -113,32 +200,76 @@ impl Client {
                 temporary = Some(address.clone());
                 (address, temporary_want(&source.capabilities))
             }
-            text => self.admit(text.unwrap_or_default(), kind_among(&source.capabilities), Access::Consume, scope)?,
+            text => self.admit(
+                text.unwrap_or_default(),
+                kind_among(&source.capabilities),
+                Access::Consume,
+                scope,
+            )?,
         };
-        if let Some(create) = want.create.as_mut().filter(|_| terms.name.is_some() && terms.shared) {
+        if let Some(create) = want
+            .create
+            .as_mut()
+            .filter(|_| terms.name.is_some() && terms.shared)
+        {
             create.kind.get_or_insert(DestinationKind::Topic);
         }
         want.create.take_if(|_| dead_letters);
         let browse = source.distribution_mode.as_deref() == Some("copy");
-        let wish = Wish { terms, browse, dead_letters, client: self.description(scope.cx) };
-        let mut answer = Attach { source: Some(echo), offered_capabilities: vec!["SHARED-SUBS".into()], ..attach.answer() };
+        let wish = Wish {
+            terms,
+            browse,
+            dead_letters,
+            client: self.description(scope.cx),
+        };
+        let mut answer = Attach {
+            source: Some(echo),
+            offered_capabilities: vec!["SHARED-SUBS".into()],
+            ..attach.answer()
+        };
         if !self.policy.acknowledge && attach.snd_settle_mode == SenderSettleMode::Mixed {
             answer.snd_settle_mode = SenderSettleMode::Settled;
         }
-        let needs_lookup = wish.terms.durable && want.kind != Some(DestinationKind::Queue) && temporary.is_none();
+        let needs_lookup =
+            wish.terms.durable && want.kind != Some(DestinationKind::Queue) && temporary.is_none();
         let kind = if needs_lookup {
             self.find_subscription_then_attach(id, address, want, wish, scope)
         } else {
             self.start_consuming(id, address, want, wish, &answer, scope)
         };
-        self.links.insert(id, Link { session, answer: Some(Box::new(answer)), temporary, kind });
+        self.links.insert(
+            id,
+            Link {
+                session,
+                answer: Some(Box::new(answer)),
+                temporary,
+                kind,
+            },
+        );
         Ok(())
     }
 
-    pub(super) fn start_consuming(&self, id: LinkId, address: Address, want: Want, wish: Wish, answer: &Attach, scope: &mut Scope<'_>) -> Kind {
+    pub(super) fn start_consuming(
+        &self,
+        id: LinkId,
+        address: Address,
+        want: Want,
+        wish: Wish,
+        answer: &Attach,
+        scope: &mut Scope<'_>,
+    ) -> Kind {
         let is_durable = wish.terms.durable;
-        let consumer = scope.gateway.open_consumer(self.link_ref(id), &address, want, wish, scope.cx);
-        Kind::Outgoing(Box::new(Outgoing::new(consumer, address, answer, is_durable, self.policy.acknowledge)))
+        let consumer =
+            scope
+                .gateway
+                .open_consumer(self.link_ref(id), &address, want, wish, scope.cx);
+        Kind::Outgoing(Box::new(Outgoing::new(
+            consumer,
+            address,
+            answer,
+            is_durable,
+            self.policy.acknowledge,
+        )))
     }
 
     /// Answers the attach, now that the destination is known to exist.

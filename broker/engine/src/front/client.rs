@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 
 use waypost_wire::{Attach, Event, LinkId, Open, SessionId};
 
+use super::Scope;
 use super::closing::{Closing, Parting};
 use super::delivering::Outgoing;
 use super::receiving::Incoming;
 use super::subscribing::Inquiring;
 use super::transacting::{Control, Declared};
-use super::Scope;
 use crate::collections::Map;
 use crate::context::Context;
 use crate::gateway::{Ending, Gateway, LinkRef, Notice};
 use crate::protocol::{ConsumerId, Fault, FaultKind, TransactionId};
 use crate::socket::Socket;
-use crate::{Access, Address, Caller, ClientReport, ConnectionId, Effect, FactoryPolicy, Millis, Trust, millis};
+use crate::{
+    Access, Address, Caller, ClientReport, ConnectionId, Effect, FactoryPolicy, Millis, Trust,
+    millis,
+};
 
 /// A client that never reads, yet keeps asking for answers, is dropped at this backlog.
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
@@ -94,7 +97,10 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(id: ConnectionId, caller: Caller, cx: &Context) -> Self {
-        let config = waypost_wire::Config { idle_timeout_ms: millis(cx.config.idle_timeout), ..Default::default() };
+        let config = waypost_wire::Config {
+            idle_timeout_ms: millis(cx.config.idle_timeout),
+            ..Default::default()
+        };
         Self {
             socket: Socket::new(id, config, cx),
             caller,
@@ -119,7 +125,10 @@ impl Client {
     }
 
     pub fn link_ref(&self, link: LinkId) -> LinkRef {
-        LinkRef { connection: self.socket.id, link }
+        LinkRef {
+            connection: self.socket.id,
+            link,
+        }
     }
 
     pub fn is_internal(&self) -> bool {
@@ -155,7 +164,11 @@ impl Client {
                 Event::Unblocked(_) => self.resume_deliveries(scope),
                 Event::Open(open) if self.opens_as_broker(&open) => return Some(open),
                 Event::Open(open) => self.on_open(*open, scope),
-                Event::Attach { link, session, attach } => self.on_attach(link, session, &attach, scope),
+                Event::Attach {
+                    link,
+                    session,
+                    attach,
+                } => self.on_attach(link, session, &attach, scope),
                 Event::Detach { link, closed, .. } => self.on_detach(link, closed, scope),
                 Event::End { session, links, .. } => self.on_end(session, links, scope),
                 Event::Close { error, .. } => self.on_close(error.is_none(), scope),
@@ -163,11 +176,20 @@ impl Client {
                     tracing::info!("closed the connection from {}: {error}", self.caller.origin);
                     self.abandon(Ending::Lost, None, scope);
                 }
-                Event::Begun(_) | Event::Attached { .. } | Event::Detached { .. } | Event::Ended(_) | Event::Closed { .. } => {}
+                Event::Begun(_)
+                | Event::Attached { .. }
+                | Event::Detached { .. }
+                | Event::Ended(_)
+                | Event::Closed { .. } => {}
             }
         }
-        if self.socket.backlog_bytes() > MAX_BACKLOG_BYTES || self.socket.wire.unread_bytes() > MAX_BACKLOG_BYTES {
-            tracing::info!("closed the connection from {}: it sends without reading the answers", self.caller.origin);
+        if self.socket.backlog_bytes() > MAX_BACKLOG_BYTES
+            || self.socket.wire.unread_bytes() > MAX_BACKLOG_BYTES
+        {
+            tracing::info!(
+                "closed the connection from {}: it sends without reading the answers",
+                self.caller.origin
+            );
             self.abandon(Ending::Lost, None, scope);
         }
         None
@@ -175,7 +197,9 @@ impl Client {
 
     pub fn take_notice(&mut self, id: LinkId, notice: Notice, scope: &mut Scope<'_>) {
         match notice {
-            Notice::Sent(ticket, transaction, fault) => self.on_sent(id, ticket, transaction, fault.as_deref(), scope),
+            Notice::Sent(ticket, transaction, fault) => {
+                self.on_sent(id, ticket, transaction, fault.as_deref(), scope)
+            }
             Notice::Stirred => {
                 self.want_credit(id);
                 self.deliver(id, scope);
@@ -189,54 +213,94 @@ impl Client {
             Notice::Settled(serial) => self.on_settled(id, serial),
             Notice::Closed(fault) => self.on_closed(id, fault.as_deref(), scope),
             Notice::Answer(answer) => self.on_answer(id, *answer, scope),
-            Notice::Discharged(delivery_id, transaction, fault) => self.on_discharged(id, delivery_id, transaction, fault.as_deref()),
+            Notice::Discharged(delivery_id, transaction, fault) => {
+                self.on_discharged(id, delivery_id, transaction, fault.as_deref())
+            }
         }
     }
 
     pub fn pause_reading(&mut self, paused: bool, cx: &mut Context) {
         self.socket.wire.set_reading_paused(paused, cx.now.steady);
-        cx.effects.push(Effect::PauseReading { connection: self.socket.id, paused });
+        cx.effects.push(Effect::PauseReading {
+            connection: self.socket.id,
+            paused,
+        });
     }
 
     /// The user to whom subscriptions belong and by whom messages are signed, where names are checked.
     pub fn verified_user(&self, scope: &Scope<'_>) -> Option<String> {
-        self.caller.user.clone().filter(|_| scope.shared.rights.authenticates())
+        self.caller
+            .user
+            .clone()
+            .filter(|_| scope.shared.rights.authenticates())
     }
 
-    pub fn check_access(&self, access: Access, address: &Address, scope: &Scope<'_>) -> Result<(), Fault> {
+    pub fn check_access(
+        &self,
+        access: Access,
+        address: &Address,
+        scope: &Scope<'_>,
+    ) -> Result<(), Fault> {
         if self.is_privileged() {
             return Ok(());
         }
         if address.is_mirror() {
-            return Err(FaultKind::NotFound.because(format!("there is no temporary destination `{address}`")));
+            return Err(FaultKind::NotFound
+                .because(format!("there is no temporary destination `{address}`")));
         }
         if address.is_temporary() {
-            let is_own = || self.links.values().any(|link| link.temporary.as_ref() == Some(address));
+            let is_own = || {
+                self.links
+                    .values()
+                    .any(|link| link.temporary.as_ref() == Some(address))
+            };
             if access == Access::Produce || is_own() {
                 return Ok(());
             }
-            let kind = if scope.cx.has_ended(address) { FaultKind::NotFound } else { FaultKind::Unauthorized };
+            let kind = if scope.cx.has_ended(address) {
+                FaultKind::NotFound
+            } else {
+                FaultKind::Unauthorized
+            };
             return Err(kind.because(format!("`{address}` is temporary, and can be read only by the connection that made it, while it lasts")));
         }
         let user = self.caller.user.as_deref();
         if scope.shared.rights.allows(user, access, address) {
             return Ok(());
         }
-        let (action, role) = if access == Access::Produce { ("send to", "producer") } else { ("receive from", "consumer") };
-        let who = user.map_or("an anonymous client".into(), |user| format!("user `{user}`"));
-        Err(FaultKind::Unauthorized.because(format!("{who} may not {action} `{address}`; ask for a role with the right `{role}` on it")))
+        let (action, role) = if access == Access::Produce {
+            ("send to", "producer")
+        } else {
+            ("receive from", "consumer")
+        };
+        let who = user.map_or("an anonymous client".into(), |user| {
+            format!("user `{user}`")
+        });
+        Err(FaultKind::Unauthorized.because(format!(
+            "{who} may not {action} `{address}`; ask for a role with the right `{role}` on it"
+        )))
     }
 
     pub fn check_rights_again(&mut self, scope: &mut Scope<'_>) {
-        if self.phase == Phase::Open && !self.is_privileged() && !scope.shared.rights.admits(self.caller.user.as_deref()) {
-            let fault = FaultKind::Unauthorized.because("this connection's user is no longer admitted; log in again");
+        if self.phase == Phase::Open
+            && !self.is_privileged()
+            && !scope.shared.rights.admits(self.caller.user.as_deref())
+        {
+            let fault = FaultKind::Unauthorized
+                .because("this connection's user is no longer admitted; log in again");
             return self.abandon(Ending::Dismissed, Some((&fault).into()), scope);
         }
         for id in self.link_ids() {
-            let Some(link) = self.links.get(&id) else { continue };
+            let Some(link) = self.links.get(&id) else {
+                continue;
+            };
             let result = match &link.kind {
-                Kind::Incoming(incoming) => incoming.address().map(|address| self.check_access(Access::Produce, address, scope)),
-                Kind::Outgoing(outgoing) => Some(self.check_access(Access::Consume, &outgoing.address, scope)),
+                Kind::Incoming(incoming) => incoming
+                    .address()
+                    .map(|address| self.check_access(Access::Produce, address, scope)),
+                Kind::Outgoing(outgoing) => {
+                    Some(self.check_access(Access::Consume, &outgoing.address, scope))
+                }
                 Kind::Control(_) | Kind::Inquiring(_) => None,
             };
             match result {
@@ -254,8 +318,15 @@ impl Client {
 
     /// Who it is, in words.
     pub fn description(&self, cx: &Context) -> String {
-        let name = self.client_id.as_deref().or(self.caller.user.as_deref()).unwrap_or("default_user");
-        format!("{name} at {} through server {}", self.caller.origin, cx.config.server)
+        let name = self
+            .client_id
+            .as_deref()
+            .or(self.caller.user.as_deref())
+            .unwrap_or("default_user");
+        format!(
+            "{name} at {} through server {}",
+            self.caller.origin, cx.config.server
+        )
     }
 
     pub fn report(&self, gateway: &Gateway) -> ClientReport {
@@ -271,7 +342,11 @@ impl Client {
             product: self.product.clone(),
             internal: self.is_internal(),
             connected: self.connected,
-            producers: self.links.values().filter(|link| matches!(link.kind, Kind::Incoming(_))).count() as u64,
+            producers: self
+                .links
+                .values()
+                .filter(|link| matches!(link.kind, Kind::Incoming(_)))
+                .count() as u64,
             consumers: consumers.clone().count() as u64,
             unacked: consumers.map(|consumer| gateway.held_by(consumer)).sum(),
         }

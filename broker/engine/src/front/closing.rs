@@ -26,33 +26,69 @@ pub(super) struct Parting {
 
 impl Client {
     /// Gives up a link's part in the gateway. Returns its session, and how many reports will follow.
-    fn dismantle(&mut self, id: LinkId, ending: Ending, scope: &mut Scope<'_>) -> Option<(SessionId, usize)> {
+    fn dismantle(
+        &mut self,
+        id: LinkId,
+        ending: Ending,
+        scope: &mut Scope<'_>,
+    ) -> Option<(SessionId, usize)> {
         let link = self.links.remove(&id)?;
-        link.temporary.into_iter().for_each(|address| scope.cx.end_temporary(address));
+        link.temporary
+            .into_iter()
+            .for_each(|address| scope.cx.end_temporary(address));
         let awaited = match link.kind {
-            Kind::Incoming(incoming) => incoming.close(matches!(ending, Ending::Orderly | Ending::Unsubscribe), scope),
+            Kind::Incoming(incoming) => incoming.close(
+                matches!(ending, Ending::Orderly | Ending::Unsubscribe),
+                scope,
+            ),
             Kind::Outgoing(outgoing) => {
-                if let Some(session) = self.sessions.get_mut(&link.session).filter(|_| scope.gateway.held_by(outgoing.consumer) > 0) {
+                if let Some(session) = self
+                    .sessions
+                    .get_mut(&link.session)
+                    .filter(|_| scope.gateway.held_by(outgoing.consumer) > 0)
+                {
                     session.unsettled.retain(|_, delivery| delivery.link != id);
                 }
-                let ending = if ending == Ending::Unsubscribe && !outgoing.is_durable { Ending::Orderly } else { ending };
-                usize::from(scope.gateway.close_consumer(outgoing.consumer, ending, scope.cx))
+                let ending = if ending == Ending::Unsubscribe && !outgoing.is_durable {
+                    Ending::Orderly
+                } else {
+                    ending
+                };
+                usize::from(
+                    scope
+                        .gateway
+                        .close_consumer(outgoing.consumer, ending, scope.cx),
+                )
             }
             Kind::Control(control) => {
                 self.close_control(id, &control, ending, scope);
                 0
             }
-            Kind::Inquiring(inquiring) => usize::from(ending == Ending::Unsubscribe && self.unsubscribe(id, *inquiring, scope)),
+            Kind::Inquiring(inquiring) => usize::from(
+                ending == Ending::Unsubscribe && self.unsubscribe(id, *inquiring, scope),
+            ),
         };
         Some((link.session, awaited))
     }
 
     /// Consumers go before the coordinator, so that a lost connection costs one strike and not a rollback's.
     fn dismantle_all(&mut self, mut ids: Vec<LinkId>, ending: Ending, scope: &mut Scope<'_>) {
-        ids.sort_by_key(|id| self.links.get(id).is_some_and(|link| matches!(link.kind, Kind::Control(_))));
+        ids.sort_by_key(|id| {
+            self.links
+                .get(id)
+                .is_some_and(|link| matches!(link.kind, Kind::Control(_)))
+        });
         for id in ids {
             if let Some((session, awaited @ 1..)) = self.dismantle(id, ending, scope) {
-                self.closing.insert(id, Closing { session, awaited, detach: None, error: None });
+                self.closing.insert(
+                    id,
+                    Closing {
+                        session,
+                        awaited,
+                        detach: None,
+                        error: None,
+                    },
+                );
             }
         }
     }
@@ -65,8 +101,26 @@ impl Client {
     }
 
     pub(super) fn on_detach(&mut self, id: LinkId, closed: bool, scope: &mut Scope<'_>) {
-        match self.dismantle(id, if closed { Ending::Unsubscribe } else { Ending::Orderly }, scope) {
-            Some((session, awaited @ 1..)) => _ = self.closing.insert(id, Closing { session, awaited, detach: Some(closed), error: None }),
+        match self.dismantle(
+            id,
+            if closed {
+                Ending::Unsubscribe
+            } else {
+                Ending::Orderly
+            },
+            scope,
+        ) {
+            Some((session, awaited @ 1..)) => {
+                _ = self.closing.insert(
+                    id,
+                    Closing {
+                        session,
+                        awaited,
+                        detach: Some(closed),
+                        error: None,
+                    },
+                )
+            }
             _ => self.socket.wire.detach(id, closed, None),
         }
     }
@@ -81,20 +135,42 @@ impl Client {
     /// A client that closes with an error has failed, and may have dropped what it held.
     pub(super) fn on_close(&mut self, in_good_order: bool, scope: &mut Scope<'_>) {
         self.sessions.clear();
-        self.dismantle_all(self.link_ids(), if in_good_order { Ending::Orderly } else { Ending::Lost }, scope);
+        self.dismantle_all(
+            self.link_ids(),
+            if in_good_order {
+                Ending::Orderly
+            } else {
+                Ending::Lost
+            },
+            scope,
+        );
         self.phase = Phase::Closing;
         self.answer_partings(scope);
     }
 
     pub(super) fn on_closed(&mut self, id: LinkId, fault: Option<&Fault>, scope: &mut Scope<'_>) {
-        let Some(closing) = self.closing.get_mut(&id) else { return };
+        let Some(closing) = self.closing.get_mut(&id) else {
+            return;
+        };
         closing.error = closing.error.take().or(fault.map(AmqpError::from));
         closing.awaited -= 1;
         if closing.awaited > 0 {
             return;
         }
-        let Some(Closing { session, detach, error, .. }) = self.closing.remove(&id) else { return };
-        let ending_session = self.parting.sessions.iter_mut().find(|(ending, _)| *ending == session);
+        let Some(Closing {
+            session,
+            detach,
+            error,
+            ..
+        }) = self.closing.remove(&id)
+        else {
+            return;
+        };
+        let ending_session = self
+            .parting
+            .sessions
+            .iter_mut()
+            .find(|(ending, _)| *ending == session);
         match (detach, ending_session) {
             (Some(closed), _) => self.socket.wire.detach(id, closed, error),
             (None, Some((_, first))) => *first = first.take().or(error),
@@ -104,7 +180,12 @@ impl Client {
     }
 
     fn answer_partings(&mut self, scope: &mut Scope<'_>) {
-        let is_clear = |(session, _): &mut (SessionId, _)| !self.closing.values().any(|closing| closing.session == *session);
+        let is_clear = |(session, _): &mut (SessionId, _)| {
+            !self
+                .closing
+                .values()
+                .any(|closing| closing.session == *session)
+        };
         for (session, error) in self.parting.sessions.extract_if(.., is_clear) {
             self.socket.wire.end(session, error);
         }
@@ -116,7 +197,12 @@ impl Client {
     }
 
     /// Ends the connection now, telling the client `error` if there is one.
-    pub(super) fn abandon(&mut self, ending: Ending, error: Option<AmqpError>, scope: &mut Scope<'_>) {
+    pub(super) fn abandon(
+        &mut self,
+        ending: Ending,
+        error: Option<AmqpError>,
+        scope: &mut Scope<'_>,
+    ) {
         self.sessions.clear();
         self.dismantle_all(self.link_ids(), ending, scope);
         self.closing.clear();

@@ -20,7 +20,9 @@ use crate::context::Context;
 use crate::gateway::{Ending, Gateway, LinkRef};
 use crate::protocol::{Fault, FaultKind};
 use crate::socket::Socket;
-use crate::{Access, Address, Caller, ClientReport, ConnectionId, Effect, FactoryPolicy, Rights, Token};
+use crate::{
+    Access, Address, Caller, ClientReport, ConnectionId, Effect, FactoryPolicy, Rights, Token,
+};
 
 /// The rest of the engine, as the front reaches it.
 pub(crate) struct Reach<'a> {
@@ -57,7 +59,13 @@ impl Rights for Unrestricted {
 
 impl Default for Shared {
     fn default() -> Self {
-        Self { rights: Arc::new(Unrestricted), factories: BTreeMap::new(), client_ids: BTreeMap::new(), lookups: Map::default(), is_stopping: false }
+        Self {
+            rights: Arc::new(Unrestricted),
+            factories: BTreeMap::new(),
+            client_ids: BTreeMap::new(),
+            lookups: Map::default(),
+            is_stopping: false,
+        }
     }
 }
 
@@ -79,7 +87,8 @@ pub(crate) struct Front {
 
 impl Front {
     pub fn accept(&mut self, id: ConnectionId, caller: Caller, cx: &mut Context) {
-        self.clients.insert(id, Box::new(Client::new(id, caller, cx)));
+        self.clients
+            .insert(id, Box::new(Client::new(id, caller, cx)));
         self.touched.push(id);
     }
 
@@ -87,22 +96,40 @@ impl Front {
         self.clients.get_mut(&id).map(|client| &mut client.socket)
     }
 
-    fn with_client<T>(&mut self, id: ConnectionId, reach: &mut Reach<'_>, act: impl FnOnce(&mut Client, &mut Scope<'_>) -> T) -> Option<T> {
+    fn with_client<T>(
+        &mut self,
+        id: ConnectionId,
+        reach: &mut Reach<'_>,
+        act: impl FnOnce(&mut Client, &mut Scope<'_>) -> T,
+    ) -> Option<T> {
         let client = self.clients.get_mut(&id)?;
         if !std::mem::replace(&mut client.is_touched, true) {
             self.touched.push(id);
         }
-        Some(act(client, &mut Scope { shared: &mut self.shared, gateway: reach.gateway, cx: reach.cx }))
+        Some(act(
+            client,
+            &mut Scope {
+                shared: &mut self.shared,
+                gateway: reach.gateway,
+                cx: reach.cx,
+            },
+        ))
     }
 
     /// Acts on a client's frames. If it turns out to be a broker, gives up its socket and its `open`.
-    pub fn process(&mut self, id: ConnectionId, reach: &mut Reach<'_>) -> Option<(Socket, Box<Open>)> {
+    pub fn process(
+        &mut self,
+        id: ConnectionId,
+        reach: &mut Reach<'_>,
+    ) -> Option<(Socket, Box<Open>)> {
         let open = self.with_client(id, reach, Client::process)??;
         self.clients.remove(&id).map(|client| (client.socket, open))
     }
 
     pub fn written(&mut self, id: ConnectionId, bytes: usize, reach: &mut Reach<'_>) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
+        let Some(client) = self.clients.get_mut(&id) else {
+            return;
+        };
         client.socket.written(bytes);
         if client.is_backed_up() {
             self.with_client(id, reach, Client::resume_deliveries);
@@ -110,7 +137,9 @@ impl Front {
     }
 
     pub fn disconnected(&mut self, id: ConnectionId, reach: &mut Reach<'_>) {
-        self.with_client(id, reach, |client, scope| client.abandon(Ending::Lost, None, scope));
+        self.with_client(id, reach, |client, scope| {
+            client.abandon(Ending::Lost, None, scope)
+        });
     }
 
     pub fn client_id_claimed(&mut self, id: ConnectionId, granted: bool, cx: &mut Context) {
@@ -120,19 +149,32 @@ impl Front {
         }
     }
 
-    pub fn subscription_found(&mut self, token: Token, topic: Result<Option<Address>, String>, reach: &mut Reach<'_>) {
+    pub fn subscription_found(
+        &mut self,
+        token: Token,
+        topic: Result<Option<Address>, String>,
+        reach: &mut Reach<'_>,
+    ) {
         if let Some(LinkRef { connection, link }) = self.shared.lookups.remove(&token) {
-            self.with_client(connection, reach, |client, scope| client.subscription_found(link, topic, scope));
+            self.with_client(connection, reach, |client, scope| {
+                client.subscription_found(link, topic, scope)
+            });
         }
     }
 
     pub fn take_notices(&mut self, reach: &mut Reach<'_>) {
         while !reach.gateway.notices.is_empty() {
-            let mut notices = std::mem::take(&mut reach.gateway.notices).into_iter().peekable();
+            let mut notices = std::mem::take(&mut reach.gateway.notices)
+                .into_iter()
+                .peekable();
             while let Some(connection) = notices.peek().map(|(link, _)| link.connection) {
-                let mut for_this_client = std::iter::from_fn(|| notices.next_if(|(link, _)| link.connection == connection));
+                let mut for_this_client = std::iter::from_fn(|| {
+                    notices.next_if(|(link, _)| link.connection == connection)
+                });
                 self.with_client(connection, reach, |client, scope| {
-                    for_this_client.by_ref().for_each(|(link, notice)| client.take_notice(link.link, notice, scope));
+                    for_this_client
+                        .by_ref()
+                        .for_each(|(link, notice)| client.take_notice(link.link, notice, scope));
                 });
                 for_this_client.for_each(drop);
             }
@@ -143,11 +185,15 @@ impl Front {
         let (moving, share) = (reach.gateway.moving_bytes(), reach.cx.memory_share());
         if moving <= share / 2 {
             for id in std::mem::take(&mut self.paused) {
-                self.with_client(id, reach, |client, scope| client.pause_reading(false, scope.cx));
+                self.with_client(id, reach, |client, scope| {
+                    client.pause_reading(false, scope.cx)
+                });
             }
         }
         for id in std::mem::take(&mut self.touched) {
-            let Some(client) = self.clients.get_mut(&id) else { continue };
+            let Some(client) = self.clients.get_mut(&id) else {
+                continue;
+            };
             client.is_touched = false;
             client.top_up_credit(reach.gateway);
             // The only time that a socket goes unread: the store is behind, and will catch up whatever clients do.
@@ -177,13 +223,18 @@ impl Front {
 
     pub fn set_factories(&mut self, factories: BTreeMap<String, FactoryPolicy>) {
         self.shared.factories = factories;
-        self.clients.values_mut().for_each(|client| client.choose_policy(&self.shared));
+        self.clients
+            .values_mut()
+            .for_each(|client| client.choose_policy(&self.shared));
     }
 
     /// Returns whether there was such a client.
     pub fn dismiss(&mut self, id: ConnectionId, why: &str, reach: &mut Reach<'_>) -> bool {
         let error = AmqpError::new(condition::CONNECTION_FORCED, why);
-        self.with_client(id, reach, |client, scope| client.abandon(Ending::Dismissed, Some(error), scope)).is_some()
+        self.with_client(id, reach, |client, scope| {
+            client.abandon(Ending::Dismissed, Some(error), scope)
+        })
+        .is_some()
     }
 
     /// From now on sends go unanswered, so that their clients send them again elsewhere.
@@ -198,11 +249,18 @@ impl Front {
     }
 
     pub fn count(&self) -> u64 {
-        self.clients.values().filter(|client| !client.is_internal()).count() as u64
+        self.clients
+            .values()
+            .filter(|client| !client.is_internal())
+            .count() as u64
     }
 
     pub fn reports(&self, gateway: &Gateway) -> Vec<ClientReport> {
-        self.ids().iter().filter_map(|id| self.clients.get(id)).map(|client| client.report(gateway)).collect()
+        self.ids()
+            .iter()
+            .filter_map(|id| self.clients.get(id))
+            .map(|client| client.report(gateway))
+            .collect()
     }
 }
 

@@ -27,7 +27,10 @@ pub(super) enum Numbering {
     /// Our own clients name the producer at the attach and annotate each message.
     Annotated(Series),
     /// Qpid JMS's ids are `producer-number`, and its link's name holds the producer.
-    QpidJms { link_name: String, producer: Option<(String, Series)> },
+    QpidJms {
+        link_name: String,
+        producer: Option<(String, Series)>,
+    },
 }
 
 pub(super) struct Incoming {
@@ -57,6 +60,24 @@ struct Partial {
     refusal: Option<Fault>,
 }
 
+/// A delivery whose last frame has come.
+struct Whole {
+    head: Bytes,
+    tail: Tail,
+    /// Where its chunks have gone, if it has any.
+    producer: Option<ProducerId>,
+}
+
+impl Whole {
+    fn small(head: Bytes) -> Self {
+        Self {
+            head,
+            tail: Tail::default(),
+            producer: None,
+        }
+    }
+}
+
 impl Partial {
     fn memory_bytes(&self) -> u64 {
         (self.buffer.len() + self.large.as_ref().map_or(0, |(head, _)| head.len())) as u64
@@ -64,9 +85,23 @@ impl Partial {
 }
 
 impl Incoming {
-    pub fn new(fixed: Option<(ProducerId, Address)>, numbering: Numbering, settle_mode: ReceiverSettleMode) -> Self {
+    pub fn new(
+        fixed: Option<(ProducerId, Address)>,
+        numbering: Numbering,
+        settle_mode: ReceiverSettleMode,
+    ) -> Self {
         let settles_first = settle_mode == ReceiverSettleMode::First;
-        Self { fixed, anonymous: BTreeMap::new(), numbering, floor: 0, settles_first, partial: None, unanswered: 0, window: FIRST_WINDOW, is_thirsty: false }
+        Self {
+            fixed,
+            anonymous: BTreeMap::new(),
+            numbering,
+            floor: 0,
+            settles_first,
+            partial: None,
+            unanswered: 0,
+            window: FIRST_WINDOW,
+            is_thirsty: false,
+        }
     }
 
     pub fn address(&self) -> Option<&Address> {
@@ -76,15 +111,25 @@ impl Incoming {
     /// Closes its producers. Returns how many will report that they have closed.
     pub fn close(mut self, in_good_order: bool, scope: &mut Scope<'_>) -> usize {
         self.drop_partial(scope);
-        let producers = self.fixed.iter().map(|(producer, _)| producer).chain(self.anonymous.values().map(|(producer, _)| producer));
-        producers.filter(|producer| scope.gateway.close_producer(**producer, in_good_order)).count()
+        let producers = self
+            .fixed
+            .iter()
+            .map(|(producer, _)| producer)
+            .chain(self.anonymous.values().map(|(producer, _)| producer));
+        producers
+            .filter(|producer| scope.gateway.close_producer(**producer, in_good_order))
+            .count()
     }
 
     fn drop_partial(&mut self, scope: &mut Scope<'_>) {
-        let Some(partial) = self.partial.take() else { return };
+        let Some(partial) = self.partial.take() else {
+            return;
+        };
         scope.cx.partial_bytes -= partial.memory_bytes();
         if let Some((_, producer)) = partial.large {
-            scope.gateway.abandon_large_message(producer, partial.delivery_id.into(), scope.cx);
+            scope
+                .gateway
+                .abandon_large_message(producer, partial.delivery_id.into(), scope.cx);
         }
     }
 
@@ -92,15 +137,25 @@ impl Incoming {
         let numbered = match &mut self.numbering {
             Numbering::Not => None,
             Numbering::Annotated(series) => envelope.number.map(|number| (*series, number)),
-            Numbering::QpidJms { link_name, producer } => (|| {
+            Numbering::QpidJms {
+                link_name,
+                producer,
+            } => (|| {
                 let (name, number) = envelope.view.message_id()?.as_str()?.rsplit_once('-')?;
                 if producer.is_none() && name.starts_with("ID:") && link_name.contains(name) {
                     *producer = Some((name.into(), series_of(user, name)));
                 }
-                Some((producer.as_ref().filter(|(known, _)| known == name)?.1, number.parse().ok()?))
+                Some((
+                    producer.as_ref().filter(|(known, _)| known == name)?.1,
+                    number.parse().ok()?,
+                ))
             })(),
         };
-        numbered.map_or(Label::None, |(series, number)| Label::Numbered { series, number, floor: self.floor })
+        numbered.map_or(Label::None, |(series, number)| Label::Numbered {
+            series,
+            number,
+            floor: self.floor,
+        })
     }
 }
 
@@ -113,7 +168,10 @@ impl Client {
     pub(super) fn numbering(&self, link_name: &str, producer_name: Option<&str>) -> Numbering {
         match producer_name {
             Some(name) => Numbering::Annotated(series_of(self.caller.user.as_deref(), name)),
-            None if self.is_qpid_jms() && link_name.len() < 4096 => Numbering::QpidJms { link_name: link_name.into(), producer: None },
+            None if self.is_qpid_jms() && link_name.len() < 4096 => Numbering::QpidJms {
+                link_name: link_name.into(),
+                producer: None,
+            },
             None => Numbering::Not,
         }
     }
@@ -145,35 +203,52 @@ impl Client {
             return incoming.drop_partial(scope);
         }
         let whole = if frame.first && !frame.more && frame.payload.len() <= CHUNK_BYTES {
-            Ok((frame.payload.clone(), Tail::default(), None))
+            Ok(Whole::small(frame.payload.clone()))
         } else {
             match self.reassemble(&frame, scope) {
                 Some(whole) => whole,
                 None => return,
             }
         };
-        let ticket = Ticket { id: frame.delivery_id.into(), settled: frame.settled, is_chunk: false };
+        let ticket = Ticket {
+            id: frame.delivery_id.into(),
+            settled: frame.settled,
+            is_chunk: false,
+        };
         let transaction = self.transaction_of(frame.state.as_ref());
         let enlisted = transaction.as_ref().ok().copied().flatten();
-        let result = whole.and_then(|(head, tail, producer)| {
-            let result = self.pass_on(&frame, head, tail, producer, transaction?, ticket, scope);
+        let result = whole.and_then(|whole| {
+            let producer = whole.producer;
+            let result = transaction
+                .and_then(|transaction| self.pass_on(&frame, whole, transaction, ticket, scope));
             if let (Err(_), Some(producer)) = (&result, producer) {
-                scope.gateway.abandon_large_message(producer, ticket.id, scope.cx);
+                scope
+                    .gateway
+                    .abandon_large_message(producer, ticket.id, scope.cx);
             }
             result
         });
         if let Err(fault) = result {
-            enlisted.into_iter().for_each(|transaction| scope.gateway.doom(transaction, &fault));
+            enlisted
+                .into_iter()
+                .for_each(|transaction| scope.gateway.doom(transaction, &fault));
             self.on_sent(id, ticket, enlisted, Some(&fault), scope);
         }
     }
 
-    /// Adds a frame to its delivery, passing on each full chunk. With the last frame, returns the head.
-    fn reassemble(&mut self, frame: &TransferFrame, scope: &mut Scope<'_>) -> Option<Result<(Bytes, Tail, Option<ProducerId>), Fault>> {
+    /// Adds a frame to its delivery, passing on each full chunk. With the last frame, returns it whole.
+    fn reassemble(
+        &mut self,
+        frame: &TransferFrame,
+        scope: &mut Scope<'_>,
+    ) -> Option<Result<Whole, Fault>> {
         let incoming = self.incoming(frame.link)?;
         let mut partial = match incoming.partial.take() {
             Some(partial) => partial,
-            None if frame.first => Box::new(Partial { delivery_id: frame.delivery_id, ..Partial::default() }),
+            None if frame.first => Box::new(Partial {
+                delivery_id: frame.delivery_id,
+                ..Partial::default()
+            }),
             None => return None,
         };
         scope.cx.partial_bytes -= partial.memory_bytes();
@@ -182,7 +257,11 @@ impl Client {
         }
         if partial.refusal.is_some() {
             partial.buffer = BytesMut::new();
-            partial.large.take().into_iter().for_each(|(_, producer)| scope.gateway.abandon_large_message(producer, frame.delivery_id.into(), scope.cx));
+            partial.large.take().into_iter().for_each(|(_, producer)| {
+                scope
+                    .gateway
+                    .abandon_large_message(producer, frame.delivery_id.into(), scope.cx)
+            });
         }
         if frame.more {
             scope.cx.partial_bytes += partial.memory_bytes();
@@ -195,29 +274,60 @@ impl Client {
                 self.incoming(frame.link)?.floor = u64::MAX;
                 Err(fault)
             }
-            (None, Some((head, producer))) => Ok((head, partial.tail, Some(producer))),
-            (None, None) => Ok((partial.buffer.freeze(), Tail::default(), None)),
+            (None, Some((head, producer))) => Ok(Whole {
+                head,
+                tail: partial.tail,
+                producer: Some(producer),
+            }),
+            (None, None) => Ok(Whole::small(partial.buffer.freeze())),
         })
     }
 
-    fn add_frame(&mut self, partial: &mut Partial, frame: &TransferFrame, scope: &mut Scope<'_>) -> Result<(), Fault> {
+    fn add_frame(
+        &mut self,
+        partial: &mut Partial,
+        frame: &TransferFrame,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Fault> {
         partial.bytes += frame.payload.len() as u64;
         self.check_size(partial.bytes, scope)?;
         if frame.first && scope.cx.partial_bytes > scope.cx.memory_share() * 2 {
             return Err(FaultKind::Limit.because("too many messages are half received at this broker; try again, or raise `memoryLimit`"));
         }
         partial.buffer.extend_from_slice(&frame.payload);
-        while partial.buffer.len() > CHUNK_BYTES || (!frame.more && partial.large.is_some() && !partial.buffer.is_empty()) {
-            let piece = partial.buffer.split_to(partial.buffer.len().min(CHUNK_BYTES)).freeze();
+        while partial.buffer.len() > CHUNK_BYTES
+            || (!frame.more && partial.large.is_some() && !partial.buffer.is_empty())
+        {
+            let piece = partial
+                .buffer
+                .split_to(partial.buffer.len().min(CHUNK_BYTES))
+                .freeze();
             let Some((_, producer)) = partial.large else {
-                let envelope = Envelope::read(&piece, Tail { chunks: 1, bytes: 0 }, false, scope.cx.now.wall)?;
+                let envelope = Envelope::read(
+                    &piece,
+                    Tail {
+                        chunks: 1,
+                        bytes: 0,
+                    },
+                    false,
+                    scope.cx.now.wall,
+                )?;
                 let producer = self.producer_for(frame.link, &envelope, scope)?;
                 partial.large = Some((piece, producer));
                 continue;
             };
-            partial.tail = Tail { chunks: partial.tail.chunks + 1, bytes: partial.tail.bytes + piece.len() as u64 };
-            let ticket = Ticket { id: frame.delivery_id.into(), settled: frame.settled, is_chunk: true };
-            scope.gateway.send_chunk(producer, partial.tail.chunks, piece, ticket, scope.cx)?;
+            partial.tail = Tail {
+                chunks: partial.tail.chunks + 1,
+                bytes: partial.tail.bytes + piece.len() as u64,
+            };
+            let ticket = Ticket {
+                id: frame.delivery_id.into(),
+                settled: frame.settled,
+                is_chunk: true,
+            };
+            scope
+                .gateway
+                .send_chunk(producer, partial.tail.chunks, piece, ticket, scope.cx)?;
         }
         Ok(())
     }
@@ -231,29 +341,51 @@ impl Client {
         Err(FaultKind::TooLarge.because(format!("the message is larger than {limit} bytes, headers included; split it or raise `maxMessageSize`")))
     }
 
-    #[expect(clippy::too_many_arguments, reason = "the parts of one delivery, gathered only here")]
     fn pass_on(
         &mut self,
         frame: &TransferFrame,
-        head: Bytes,
-        tail: Tail,
-        producer: Option<ProducerId>,
+        Whole {
+            head,
+            tail,
+            producer,
+        }: Whole,
         transaction: Option<TransactionId>,
         ticket: Ticket,
         scope: &mut Scope<'_>,
     ) -> Result<(), Fault> {
         let envelope = Envelope::read(&head, tail, self.is_internal(), scope.cx.now.wall)?;
         let size = head.len() as u64 + tail.bytes;
-        let Some(Link { kind: Kind::Incoming(incoming), .. }) = self.links.get_mut(&frame.link) else { return Ok(()) };
-        incoming.window = (WINDOW_BYTES / size.max(1)).clamp(*WINDOWS.start(), *WINDOWS.end()).min(incoming.window * 2);
-        let label = transaction.map_or_else(|| incoming.label(&envelope, self.caller.user.as_deref()), Label::Transacted);
-        let result = self.check_message(frame, &envelope, size, transaction, scope).and_then(|()| {
-            let producer = producer.map_or_else(|| self.producer_for(frame.link, &envelope, scope), Ok)?;
-            let mut facts = envelope.facts;
-            (facts.traits.origin, facts.refuse_duplicate) = (self.origin, !self.policy.ignore_duplicates);
-            let head = if envelope.has_hop_state() { envelope.without_hop_state(&head) } else { head.clone() };
-            scope.gateway.send(producer, facts, label, head, ticket, scope.cx)
-        });
+        let Some(Link {
+            kind: Kind::Incoming(incoming),
+            ..
+        }) = self.links.get_mut(&frame.link)
+        else {
+            return Ok(());
+        };
+        incoming.window = (WINDOW_BYTES / size.max(1))
+            .clamp(*WINDOWS.start(), *WINDOWS.end())
+            .min(incoming.window * 2);
+        let label = transaction.map_or_else(
+            || incoming.label(&envelope, self.caller.user.as_deref()),
+            Label::Transacted,
+        );
+        let result = self
+            .check_message(frame, &envelope, size, transaction, scope)
+            .and_then(|()| {
+                let producer =
+                    producer.map_or_else(|| self.producer_for(frame.link, &envelope, scope), Ok)?;
+                let mut facts = envelope.facts;
+                (facts.traits.origin, facts.refuse_duplicate) =
+                    (self.origin, !self.policy.ignore_duplicates);
+                let head = if envelope.has_hop_state() {
+                    envelope.without_hop_state(&head)
+                } else {
+                    head.clone()
+                };
+                scope
+                    .gateway
+                    .send(producer, facts, label, head, ticket, scope.cx)
+            });
         if let Label::Numbered { number, floor, .. } = label
             && (result.is_err() || floor == u64::MAX)
             && let Some(incoming) = self.incoming(frame.link)
@@ -263,38 +395,81 @@ impl Client {
         result
     }
 
-    fn check_message(&self, frame: &TransferFrame, envelope: &Envelope<'_>, size: u64, transaction: Option<TransactionId>, scope: &Scope<'_>) -> Result<(), Fault> {
+    fn check_message(
+        &self,
+        frame: &TransferFrame,
+        envelope: &Envelope<'_>,
+        size: u64,
+        transaction: Option<TransactionId>,
+        scope: &Scope<'_>,
+    ) -> Result<(), Fault> {
         self.check_size(size, scope)?;
         if frame.message_format != 0 {
-            return Err(FaultKind::NotAllowed.because("only AMQP's standard message format is supported; send messages singly"));
+            return Err(FaultKind::NotAllowed.because(
+                "only AMQP's standard message format is supported; send messages singly",
+            ));
         }
         if transaction.is_none() && self.policy.transactions == TransactionPolicy::Required {
-            return Err(FaultKind::NotAllowed.because("this factory requires transactions; use a transacted session"));
+            return Err(FaultKind::NotAllowed
+                .because("this factory requires transactions; use a transacted session"));
         }
-        let claimed = envelope.view.user_id().filter(|user| !user.is_empty() && !self.is_internal());
-        if claimed.is_some() && scope.shared.rights.authenticates() && claimed != self.caller.user.as_deref().map(str::as_bytes) {
+        let claimed = envelope
+            .view
+            .user_id()
+            .filter(|user| !user.is_empty() && !self.is_internal());
+        if claimed.is_some()
+            && scope.shared.rights.authenticates()
+            && claimed != self.caller.user.as_deref().map(str::as_bytes)
+        {
             return Err(FaultKind::Unauthorized.because("the message's user id is not the user of this connection; leave it out or correct it"));
         }
         Ok(())
     }
 
-    fn producer_for(&mut self, id: LinkId, envelope: &Envelope<'_>, scope: &mut Scope<'_>) -> Result<ProducerId, Fault> {
+    fn producer_for(
+        &mut self,
+        id: LinkId,
+        envelope: &Envelope<'_>,
+        scope: &mut Scope<'_>,
+    ) -> Result<ProducerId, Fault> {
         let gone = || FaultKind::NotFound.because("the link has gone");
         let incoming = self.incoming(id).ok_or_else(gone)?;
         if let Some((producer, _)) = incoming.fixed {
             return Ok(producer);
         }
-        let to = envelope.view.to().ok_or_else(|| FaultKind::NotFound.because("a message on a link without an address needs a `to`; set it"))?;
-        let known = incoming.anonymous.get(to).copied().filter(|(producer, _)| scope.gateway.has_producer(*producer));
+        let to = envelope.view.to().ok_or_else(|| {
+            FaultKind::NotFound
+                .because("a message on a link without an address needs a `to`; set it")
+        })?;
+        let known = incoming
+            .anonymous
+            .get(to)
+            .copied()
+            .filter(|(producer, _)| scope.gateway.has_producer(*producer));
         if let Some((producer, true)) = known {
             return Ok(producer);
         }
-        let kind = envelope.destination_type.map(|code| if code % 2 == 0 { DestinationKind::Queue } else { DestinationKind::Topic });
+        let kind = envelope.destination_type.map(|code| {
+            if code % 2 == 0 {
+                DestinationKind::Queue
+            } else {
+                DestinationKind::Topic
+            }
+        });
         let (address, want) = self.admit(to, kind, Access::Produce, scope)?;
-        let producer = known.map_or_else(|| scope.gateway.open_producer(self.link_ref(id), &address, want, scope.cx), |(producer, _)| producer);
+        let producer = known.map_or_else(
+            || {
+                scope
+                    .gateway
+                    .open_producer(self.link_ref(id), &address, want, scope.cx)
+            },
+            |(producer, _)| producer,
+        );
         let anonymous = &mut self.incoming(id).ok_or_else(gone)?.anonymous;
         if anonymous.len() >= MAX_ANONYMOUS_PRODUCERS && anonymous.len().is_multiple_of(256) {
-            anonymous.retain(|_, (other, _)| *other == producer || !scope.gateway.retire_if_idle(*other));
+            anonymous.retain(|_, (other, _)| {
+                *other == producer || !scope.gateway.retire_if_idle(*other)
+            });
         }
         anonymous.insert(to.into(), (producer, true));
         Ok(producer)
@@ -302,27 +477,55 @@ impl Client {
 
     /// An anonymous link outlives any one of its destinations. Returns whether the link is anonymous.
     pub(super) fn forget_anonymous_producer(&mut self, id: LinkId, producer: ProducerId) -> bool {
-        let incoming = self.incoming(id).filter(|incoming| incoming.fixed.is_none());
-        incoming.map(|incoming| incoming.anonymous.retain(|_, (other, _)| *other != producer)).is_some()
+        let incoming = self
+            .incoming(id)
+            .filter(|incoming| incoming.fixed.is_none());
+        incoming
+            .map(|incoming| {
+                incoming
+                    .anonymous
+                    .retain(|_, (other, _)| *other != producer)
+            })
+            .is_some()
     }
 
     pub(super) fn check_anonymous_producers_again(&mut self, id: LinkId) {
-        self.incoming(id).into_iter().flat_map(|incoming| incoming.anonymous.values_mut()).for_each(|(_, is_checked)| *is_checked = false);
+        self.incoming(id)
+            .into_iter()
+            .flat_map(|incoming| incoming.anonymous.values_mut())
+            .for_each(|(_, is_checked)| *is_checked = false);
     }
 
-    pub(super) fn on_sent(&mut self, id: LinkId, ticket: Ticket, transaction: Option<TransactionId>, fault: Option<&Fault>, scope: &mut Scope<'_>) {
+    pub(super) fn on_sent(
+        &mut self,
+        id: LinkId,
+        ticket: Ticket,
+        transaction: Option<TransactionId>,
+        fault: Option<&Fault>,
+        scope: &mut Scope<'_>,
+    ) {
         let (session, settles): (SessionId, bool) = match self.links.get_mut(&id) {
-            Some(Link { session, kind: Kind::Incoming(incoming), .. }) => {
+            Some(Link {
+                session,
+                kind: Kind::Incoming(incoming),
+                ..
+            }) => {
                 if ticket.is_chunk {
-                    let partial = incoming.partial.as_mut().filter(|partial| u64::from(partial.delivery_id) == ticket.id && partial.refusal.is_none());
-                    return partial.into_iter().for_each(|partial| partial.refusal = fault.cloned());
+                    let partial = incoming.partial.as_mut().filter(|partial| {
+                        u64::from(partial.delivery_id) == ticket.id && partial.refusal.is_none()
+                    });
+                    return partial
+                        .into_iter()
+                        .for_each(|partial| partial.refusal = fault.cloned());
                 }
                 incoming.unanswered = incoming.unanswered.saturating_sub(1);
                 if !std::mem::replace(&mut incoming.is_thirsty, true) {
                     self.thirsty.push(id);
                 }
                 // Its sender hears no outcome, so only the end of the link can tell it of the loss.
-                if let Some(fault) = fault.filter(|_| ticket.settled && transaction.is_none() && incoming.fixed.is_some()) {
+                if let Some(fault) = fault
+                    .filter(|_| ticket.settled && transaction.is_none() && incoming.fixed.is_some())
+                {
                     return self.refuse(id, fault, scope);
                 }
                 (*session, incoming.settles_first)
@@ -333,18 +536,36 @@ impl Client {
             },
         };
         if ticket.settled {
-            return fault.into_iter().for_each(|fault| tracing::debug!("dropped a presettled message from {}: {}", self.caller.origin, fault.text));
+            return fault.into_iter().for_each(|fault| {
+                tracing::debug!(
+                    "dropped a presettled message from {}: {}",
+                    self.caller.origin,
+                    fault.text
+                )
+            });
         }
-        let outcome = fault.map_or(Outcome::Accepted, |fault| Outcome::Rejected(Some(Box::new(fault.into()))));
+        let outcome = fault.map_or(Outcome::Accepted, |fault| {
+            Outcome::Rejected(Some(Box::new(fault.into())))
+        });
         let state = match transaction {
             Some(transaction) => super::transacting::within(transaction, outcome),
             None => DeliveryState::Outcome(outcome),
         };
-        self.socket.wire.disposition(session, waypost_wire::Role::Receiver, ticket.id as u32, ticket.id as u32, settles, Some(&state));
+        self.socket.wire.disposition(
+            session,
+            waypost_wire::Role::Receiver,
+            ticket.id as u32,
+            ticket.id as u32,
+            settles,
+            Some(&state),
+        );
     }
 
     pub(super) fn want_credit(&mut self, id: LinkId) {
-        if self.incoming(id).is_some_and(|incoming| !std::mem::replace(&mut incoming.is_thirsty, true)) {
+        if self
+            .incoming(id)
+            .is_some_and(|incoming| !std::mem::replace(&mut incoming.is_thirsty, true))
+        {
             self.thirsty.push(id);
         }
     }
@@ -353,14 +574,27 @@ impl Client {
     /// pressure. An anonymous link's do not, so that its other destinations go on.
     pub(super) fn top_up_credit(&mut self, gateway: &Gateway) {
         for id in std::mem::take(&mut self.thirsty) {
-            let Some(Link { kind: Kind::Incoming(incoming), answer, .. }) = self.links.get_mut(&id) else { continue };
+            let Some(Link {
+                kind: Kind::Incoming(incoming),
+                answer,
+                ..
+            }) = self.links.get_mut(&id)
+            else {
+                continue;
+            };
             incoming.is_thirsty = false;
             let credit = u64::from(self.socket.wire.credit(id));
             if answer.is_some() || credit > incoming.window / 2 {
                 continue;
             }
-            let parked: u64 = incoming.anonymous.values().map(|(producer, _)| gateway.parked_sends(*producer)).sum();
-            let wanted = incoming.window.saturating_sub(incoming.unanswered.saturating_sub(parked));
+            let parked: u64 = incoming
+                .anonymous
+                .values()
+                .map(|(producer, _)| gateway.parked_sends(*producer))
+                .sum();
+            let wanted = incoming
+                .window
+                .saturating_sub(incoming.unanswered.saturating_sub(parked));
             if wanted > credit && (credit == 0 || wanted - credit >= incoming.window / 4) {
                 self.socket.wire.set_credit(id, wanted as u32);
             }

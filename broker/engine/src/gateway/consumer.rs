@@ -8,7 +8,10 @@ use waypost_settings::DestinationKind;
 use super::outflow::Outflow;
 use super::{Gateway, Holder, LinkRef, Member, Notice, Want};
 use crate::context::Context;
-use crate::protocol::{Attach, Claim, ConsumerId, Delivered, Fault, FaultKind, Request, Role, RouteId, Settlement, SubscriptionTerms};
+use crate::protocol::{
+    Attach, Claim, ConsumerId, Delivered, Fault, FaultKind, Request, Role, RouteId, Settlement,
+    SubscriptionTerms,
+};
 use crate::{Address, Millis, millis};
 
 /// How long a closed consumer's acknowledgements wait for a home that is down.
@@ -93,7 +96,11 @@ impl Consumer {
     }
 
     fn has_unsynced_acknowledgements(&self) -> bool {
-        !self.unconfirmed.is_empty() || self.settlements.iter().any(|(_, settlement)| is_final(*settlement))
+        !self.unconfirmed.is_empty()
+            || self
+                .settlements
+                .iter()
+                .any(|(_, settlement)| is_final(*settlement))
     }
 }
 
@@ -102,13 +109,28 @@ fn is_final(settlement: Settlement) -> bool {
 }
 
 impl Gateway {
-    pub fn open_consumer(&mut self, link: LinkRef, address: &Address, want: Want, wish: Wish, cx: &mut Context) -> ConsumerId {
+    pub fn open_consumer(
+        &mut self,
+        link: LinkRef,
+        address: &Address,
+        want: Want,
+        wish: Wish,
+        cx: &mut Context,
+    ) -> ConsumerId {
         let id = cx.number();
         self.add_consumer(id, Holder::Client(link), address, want, wish, cx);
         id
     }
 
-    pub(super) fn add_consumer(&mut self, id: ConsumerId, holder: Holder, address: &Address, want: Want, wish: Wish, cx: &mut Context) {
+    pub(super) fn add_consumer(
+        &mut self,
+        id: ConsumerId,
+        holder: Holder,
+        address: &Address,
+        want: Want,
+        wish: Wish,
+        cx: &mut Context,
+    ) {
         let route = self.join(address, Member::Consumer(id), want, cx);
         let consumer = Consumer {
             route,
@@ -131,16 +153,38 @@ impl Gateway {
         self.welcome(route, cx);
     }
 
-    pub(super) fn confirm_consumer(&mut self, id: ConsumerId, kind: DestinationKind, cx: &mut Context) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        let Wish { terms, browse, dead_letters, .. } = &consumer.wish;
-        let is_remote = self.routes.get(&consumer.route).is_some_and(|route| !route.is_local());
-        let is_first_choice = consumer.mirror.is_none() && matches!(consumer.holder, Holder::Client(_));
+    pub(super) fn confirm_consumer(
+        &mut self,
+        id: ConsumerId,
+        kind: DestinationKind,
+        cx: &mut Context,
+    ) {
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return;
+        };
+        let Wish {
+            terms,
+            browse,
+            dead_letters,
+            ..
+        } = &consumer.wish;
+        let is_remote = self
+            .routes
+            .get(&consumer.route)
+            .is_some_and(|route| !route.is_local());
+        let is_first_choice =
+            consumer.mirror.is_none() && matches!(consumer.holder, Holder::Client(_));
         consumer.role = Some(match kind {
             _ if *dead_letters => Role::DeadLetters,
-            DestinationKind::Queue if *browse => Role::Browser { selector: terms.selector.clone() },
-            DestinationKind::Queue => Role::Queue { selector: terms.selector.clone() },
-            DestinationKind::Topic if terms.name.is_none() && is_remote && is_first_choice => return self.join_mirror(id, cx),
+            DestinationKind::Queue if *browse => Role::Browser {
+                selector: terms.selector.clone(),
+            },
+            DestinationKind::Queue => Role::Queue {
+                selector: terms.selector.clone(),
+            },
+            DestinationKind::Topic if terms.name.is_none() && is_remote && is_first_choice => {
+                return self.join_mirror(id, cx);
+            }
             DestinationKind::Topic => Role::Subscriber(terms.clone()),
         });
         self.attach(id);
@@ -149,13 +193,30 @@ impl Gateway {
     /// Attaches at the owner, claiming whatever the client holds or has settled unconfirmed.
     pub(super) fn attach(&mut self, id: ConsumerId) {
         self.stir(Member::Consumer(id));
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        let channel = self.routes.get(&consumer.route).and_then(|route| route.open_channel());
-        let (Some(role), Some((via, channel))) = (&consumer.role, channel) else { return };
-        let resent = consumer.unconfirmed.drain(..).flat_map(|(_, settlements)| settlements);
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return;
+        };
+        let channel = self
+            .routes
+            .get(&consumer.route)
+            .and_then(|route| route.open_channel());
+        let (Some(role), Some((via, channel))) = (&consumer.role, channel) else {
+            return;
+        };
+        let resent = consumer
+            .unconfirmed
+            .drain(..)
+            .flat_map(|(_, settlements)| settlements);
         consumer.settlements.splice(0..0, resent);
-        let settled = consumer.settlements.iter().filter(|(_, settlement)| *settlement != Settlement::Consume).map(|(claim, _)| *claim);
-        let mut claims: Vec<Claim> = settled.chain(consumer.held.values().map(|(claim, _)| *claim)).chain(consumer.outflow.claims()).collect();
+        let settled = consumer
+            .settlements
+            .iter()
+            .filter(|(_, settlement)| *settlement != Settlement::Consume)
+            .map(|(claim, _)| *claim);
+        let mut claims: Vec<Claim> = settled
+            .chain(consumer.held.values().map(|(claim, _)| *claim))
+            .chain(consumer.outflow.claims())
+            .collect();
         claims.sort_unstable_by_key(|claim| claim.order);
         let attach = Attach {
             consumer: id,
@@ -166,12 +227,22 @@ impl Gateway {
             claims,
             closed: consumer.closing.is_some(),
         };
-        self.outbox.push((via, channel, Request::Attach(Box::new(attach))));
-        let consumed = consumer.held.values().filter(|(_, hold)| *hold != Hold::Client);
-        consumer.settlements.extend(consumed.map(|(claim, _)| (*claim, Settlement::Consume)));
+        self.outbox
+            .push((via, channel, Request::Attach(Box::new(attach))));
+        let consumed = consumer
+            .held
+            .values()
+            .filter(|(_, hold)| *hold != Hold::Client);
+        consumer
+            .settlements
+            .extend(consumed.map(|(claim, _)| (*claim, Settlement::Consume)));
         consumer.outflow.restart();
         if let Some(closing) = &mut consumer.closing {
-            (closing.unanswered, closing.is_announced, closing.is_last_sent) = (0, false, false);
+            (
+                closing.unanswered,
+                closing.is_announced,
+                closing.is_last_sent,
+            ) = (0, false, false);
         }
         if let Holder::Mirror(topic) = consumer.holder {
             self.feed_attached(topic);
@@ -180,13 +251,21 @@ impl Gateway {
 
     pub(super) fn attached(&mut self, id: ConsumerId) {
         if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.epoch = self.routes.get(&consumer.route).and_then(|route| route.opening).map(|opening| opening.epoch);
+            consumer.epoch = self
+                .routes
+                .get(&consumer.route)
+                .and_then(|route| route.opening)
+                .map(|opening| opening.epoch);
             self.announce_ready(id);
         }
     }
 
     fn announce_ready(&mut self, id: ConsumerId) {
-        if let Some(consumer) = self.consumers.get_mut(&id).filter(|consumer| !consumer.is_ready) {
+        if let Some(consumer) = self
+            .consumers
+            .get_mut(&id)
+            .filter(|consumer| !consumer.is_ready)
+        {
             consumer.is_ready = true;
             let holder = consumer.holder;
             self.notify(holder, Notice::Ready);
@@ -194,19 +273,27 @@ impl Gateway {
     }
 
     pub fn is_browser(&self, id: ConsumerId) -> bool {
-        self.consumers.get(&id).is_some_and(|consumer| consumer.is_browser())
+        self.consumers
+            .get(&id)
+            .is_some_and(|consumer| consumer.is_browser())
     }
 
     pub fn held_by(&self, id: ConsumerId) -> u64 {
-        self.consumers.get(&id).map_or(0, |consumer| consumer.held.len() as u64)
+        self.consumers
+            .get(&id)
+            .map_or(0, |consumer| consumer.held.len() as u64)
     }
 
     pub fn is_oldest_held(&self, id: ConsumerId, order: u64) -> bool {
-        self.consumers.get(&id).is_some_and(|consumer| consumer.held.keys().next() == Some(&order))
+        self.consumers
+            .get(&id)
+            .is_some_and(|consumer| consumer.held.keys().next() == Some(&order))
     }
 
     pub fn settle(&mut self, id: ConsumerId, order: u64, settlement: Settlement) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return;
+        };
         if let Some((claim, _)) = consumer.held.remove(&order) {
             consumer.push_settlement(claim, settlement);
             if !std::mem::replace(&mut consumer.stirred, true) {
@@ -225,8 +312,14 @@ impl Gateway {
     }
 
     pub(super) fn settled(&mut self, id: ConsumerId, serial: u64) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        while consumer.unconfirmed.pop_front_if(|(earlier, _)| *earlier <= serial).is_some() {}
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return;
+        };
+        while consumer
+            .unconfirmed
+            .pop_front_if(|(earlier, _)| *earlier <= serial)
+            .is_some()
+        {}
         if consumer.awaited_serial > 0 {
             if consumer.awaited_serial <= serial {
                 consumer.awaited_serial = 0;
@@ -237,16 +330,25 @@ impl Gateway {
     }
 
     pub(super) fn pump_consumer(&mut self, id: ConsumerId, cx: &mut Context) {
-        if let Some(Holder::Mirror(topic)) = self.consumers.get(&id).map(|consumer| consumer.holder) {
+        if let Some(Holder::Mirror(topic)) = self.consumers.get(&id).map(|consumer| consumer.holder)
+        {
             self.pump_mirror(topic, id, cx);
         }
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return;
+        };
         consumer.stirred = false;
-        let Some(route) = self.routes.get(&consumer.route) else { return };
+        let Some(route) = self.routes.get(&consumer.route) else {
+            return;
+        };
         let Some((via, channel)) = route.open_channel().filter(|_| consumer.role.is_some()) else {
-            let (is_stalled, has_role, holder) = (route.is_stalled(), consumer.role.is_some(), consumer.holder);
-            let owes_nothing = consumer.held.is_empty() && !consumer.has_unsynced_acknowledgements();
-            if consumer.closing.as_ref().is_some_and(|closing| !has_role || (is_stalled && owes_nothing && !closing.unsubscribe)) {
+            let (is_stalled, has_role, holder) =
+                (route.is_stalled(), consumer.role.is_some(), consumer.holder);
+            let owes_nothing =
+                consumer.held.is_empty() && !consumer.has_unsynced_acknowledgements();
+            if consumer.closing.as_ref().is_some_and(|closing| {
+                !has_role || (is_stalled && owes_nothing && !closing.unsubscribe)
+            }) {
                 self.finish_consumer(id, None, cx);
             } else if is_stalled && has_role {
                 // One refused link would fail a whole JMS reconnect, so it succeeds and waits.
@@ -258,21 +360,47 @@ impl Gateway {
         if !consumer.settlements.is_empty() || consumer.awaited_serial > consumer.serial {
             consumer.serial += 1;
             let mut settled = std::mem::take(&mut consumer.settlements);
-            let settlements: Vec<(Delivered, Settlement)> = settled.iter().map(|(claim, settlement)| (claim.delivered(), *settlement)).collect();
-            self.outbox.push((via, channel, Request::Settle { consumer: id, serial: consumer.serial, urgent: consumer.awaited_serial > 0, settlements }));
+            let settlements: Vec<(Delivered, Settlement)> = settled
+                .iter()
+                .map(|(claim, settlement)| (claim.delivered(), *settlement))
+                .collect();
+            self.outbox.push((
+                via,
+                channel,
+                Request::Settle {
+                    consumer: id,
+                    serial: consumer.serial,
+                    urgent: consumer.awaited_serial > 0,
+                    settlements,
+                },
+            ));
             settled.retain(|(_, settlement)| is_final(*settlement));
             if !settled.is_empty() {
                 consumer.unconfirmed.push_back((consumer.serial, settled));
             }
         }
         match &mut consumer.closing {
-            None => self.outbox.extend(consumer.outflow.requests(id).into_iter().map(|request| (via, channel, request))),
+            None => self.outbox.extend(
+                consumer
+                    .outflow
+                    .requests(id)
+                    .into_iter()
+                    .map(|request| (via, channel, request)),
+            ),
             Some(closing) => {
                 let last = consumer.held.is_empty();
                 if !closing.is_announced || (last && !closing.is_last_sent) {
                     (closing.is_announced, closing.is_last_sent) = (true, last);
                     closing.unanswered += 1;
-                    self.outbox.push((via, channel, Request::Detach { consumer: id, last, unsubscribe: closing.unsubscribe }));
+                    self.outbox.push((
+                        via,
+                        channel,
+                        Request::Detach {
+                            consumer: id,
+                            last,
+                            unsubscribe: closing.unsubscribe,
+                        },
+                    ));
                 }
             }
         }
@@ -280,10 +408,21 @@ impl Gateway {
 
     /// Gives back what its client held. Returns whether [`Notice::Closed`] will follow.
     pub fn close_consumer(&mut self, id: ConsumerId, ending: Ending, cx: &Context) -> bool {
-        let Some(consumer) = self.consumers.get_mut(&id).filter(|consumer| consumer.closing.is_none()) else { return false };
+        let Some(consumer) = self
+            .consumers
+            .get_mut(&id)
+            .filter(|consumer| consumer.closing.is_none())
+        else {
+            return false;
+        };
         let is_orderly = matches!(ending, Ending::Orderly | Ending::Unsubscribe);
-        let goes_back = |hold: Hold| hold == Hold::Client || (hold == Hold::Consumed && !is_orderly);
-        let returned: Vec<Claim> = consumer.held.extract_if(.., |_, (_, hold)| goes_back(*hold)).map(|(_, (claim, _))| claim).collect();
+        let goes_back =
+            |hold: Hold| hold == Hold::Client || (hold == Hold::Consumed && !is_orderly);
+        let returned: Vec<Claim> = consumer
+            .held
+            .extract_if(.., |_, (_, hold)| goes_back(*hold))
+            .map(|(_, (claim, _))| claim)
+            .collect();
         for (index, claim) in returned.into_iter().enumerate() {
             let settlement = match ending {
                 Ending::Orderly | Ending::Unsubscribe => Settlement::Release,
@@ -296,7 +435,14 @@ impl Gateway {
             consumer.push_settlement(claim, Settlement::Release);
         }
         let unsubscribe = ending == Ending::Unsubscribe;
-        consumer.closing = Some(Closing { since: cx.now.steady, unsubscribe, is_reported: false, unanswered: 0, is_announced: false, is_last_sent: false });
+        consumer.closing = Some(Closing {
+            since: cx.now.steady,
+            unsubscribe,
+            is_reported: false,
+            unanswered: 0,
+            is_announced: false,
+            is_last_sent: false,
+        });
         self.watched.insert(Member::Consumer(id));
         self.stir(Member::Consumer(id));
         true
@@ -306,7 +452,13 @@ impl Gateway {
         if let Some(fault) = fault {
             return self.fail_consumer(id, &fault, cx);
         }
-        let Some(closing) = self.consumers.get_mut(&id).and_then(|consumer| consumer.closing.as_mut()) else { return };
+        let Some(closing) = self
+            .consumers
+            .get_mut(&id)
+            .and_then(|consumer| consumer.closing.as_mut())
+        else {
+            return;
+        };
         closing.unanswered = closing.unanswered.saturating_sub(1);
         if closing.is_last_sent && closing.unanswered == 0 {
             self.finish_consumer(id, None, cx);
@@ -316,8 +468,14 @@ impl Gateway {
     }
 
     fn report_closed(&mut self, id: ConsumerId, fault: Option<Fault>) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        if consumer.closing.as_mut().is_some_and(|closing| !std::mem::replace(&mut closing.is_reported, true)) {
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return;
+        };
+        if consumer
+            .closing
+            .as_mut()
+            .is_some_and(|closing| !std::mem::replace(&mut closing.is_reported, true))
+        {
             let holder = consumer.holder;
             self.notify(holder, Notice::Closed(fault.map(Box::new)));
         }
@@ -325,15 +483,23 @@ impl Gateway {
 
     /// Returns whether it can still time out.
     pub(super) fn time_out_close(&mut self, id: ConsumerId, cx: &mut Context) -> bool {
-        let Some(consumer) = self.consumers.get(&id) else { return false };
-        let (Some(closing), Some(route)) = (&consumer.closing, self.routes.get(&consumer.route)) else { return false };
+        let Some(consumer) = self.consumers.get(&id) else {
+            return false;
+        };
+        let (Some(closing), Some(route)) = (&consumer.closing, self.routes.get(&consumer.route))
+        else {
+            return false;
+        };
         let waited = cx.now.steady - closing.since;
         if waited >= GHOST_MILLIS && route.is_stalled() {
             self.finish_consumer(id, None, cx);
             return false;
         }
         if !closing.is_reported && waited >= millis(cx.config.send_timeout) {
-            let text = format!("{}; the last acknowledgements are not confirmed, so their messages may come again", route.why_unanswered());
+            let text = format!(
+                "{}; the last acknowledgements are not confirmed, so their messages may come again",
+                route.why_unanswered()
+            );
             self.report_closed(id, Some(FaultKind::Unavailable.because(text)));
         }
         true
@@ -345,16 +511,30 @@ impl Gateway {
 
     fn finish_consumer(&mut self, id: ConsumerId, fault: Option<&Fault>, cx: &mut Context) {
         self.report_closed(id, None);
-        let Some(consumer) = self.consumers.remove(&id) else { return };
+        let Some(consumer) = self.consumers.remove(&id) else {
+            return;
+        };
         if fault.is_some() && consumer.role.is_some() {
-            self.request(consumer.route, Request::Detach { consumer: id, last: true, unsubscribe: false });
+            self.request(
+                consumer.route,
+                Request::Detach {
+                    consumer: id,
+                    last: true,
+                    unsubscribe: false,
+                },
+            );
         }
         if let Some(topic) = consumer.mirror {
             self.leave_mirror(topic, id, cx);
         }
-        match (consumer.holder, fault.filter(|_| consumer.closing.is_none())) {
+        match (
+            consumer.holder,
+            fault.filter(|_| consumer.closing.is_none()),
+        ) {
             (Holder::Mirror(topic), Some(fault)) => self.fail_mirror(topic, fault, cx),
-            (holder, Some(fault)) => self.notify(holder, Notice::Failed(id, Box::new(fault.clone()))),
+            (holder, Some(fault)) => {
+                self.notify(holder, Notice::Failed(id, Box::new(fault.clone())))
+            }
             (_, None) => {}
         }
         self.leave(consumer.route, Member::Consumer(id));

@@ -9,7 +9,10 @@ use super::errand::Purpose;
 use super::{Gateway, LinkRef, Member, Notice};
 use crate::context::Context;
 use crate::owner::Decision;
-use crate::protocol::{Answer, ConsumerId, Coordinator, Fault, FaultKind, ProducerId, Question, Request, RouteId, Series, Settlement, TransactionId, Work};
+use crate::protocol::{
+    Answer, ConsumerId, Coordinator, Fault, FaultKind, ProducerId, Question, Request, RouteId,
+    Series, Settlement, TransactionId, Work,
+};
 use crate::writer::CommitNumber;
 use crate::{Address, Millis, millis};
 
@@ -25,7 +28,9 @@ enum Phase {
     /// The commit waits until every send is answered and every route is open.
     Gathering,
     CommittingAtOnce,
-    Preparing { votes_left: usize },
+    Preparing {
+        votes_left: usize,
+    },
     /// The decision is in this commit; `None` while it waits to be proposed again.
     Deciding(Option<CommitNumber>),
     Informing,
@@ -52,7 +57,10 @@ impl Transaction {
     }
 
     fn addresses(&self) -> Vec<Address> {
-        self.parts.values().map(|(address, _)| address.clone()).collect()
+        self.parts
+            .values()
+            .map(|(address, _)| address.clone())
+            .collect()
     }
 }
 
@@ -73,7 +81,9 @@ impl Gateway {
     }
 
     pub fn is_undecided(&self, id: TransactionId) -> bool {
-        self.transactions.get(&id).is_some_and(|transaction| matches!(transaction.phase, Phase::Preparing { .. }))
+        self.transactions
+            .get(&id)
+            .is_some_and(|transaction| matches!(transaction.phase, Phase::Preparing { .. }))
     }
 
     /// A refused send or a vanished destination makes the commit fail.
@@ -84,10 +94,19 @@ impl Gateway {
         }
     }
 
-    fn enlist(&mut self, id: TransactionId, route: RouteId) -> Result<(&mut Transaction, RouteId), Fault> {
-        let transaction = self.transactions.get_mut(&id).filter(|transaction| transaction.is_open());
+    fn enlist(
+        &mut self,
+        id: TransactionId,
+        route: RouteId,
+    ) -> Result<(&mut Transaction, RouteId), Fault> {
+        let transaction = self
+            .transactions
+            .get_mut(&id)
+            .filter(|transaction| transaction.is_open());
         let (Some(transaction), Some(found)) = (transaction, self.routes.get_mut(&route)) else {
-            return Err(FaultKind::NotAllowed.because("the transaction has ended; declare a new one"));
+            return Err(
+                FaultKind::NotAllowed.because("the transaction has ended; declare a new one")
+            );
         };
         transaction.operations += 1;
         transaction.parts.entry(route).or_insert_with(|| {
@@ -95,25 +114,43 @@ impl Gateway {
             (found.address.clone(), Work::default())
         });
         if transaction.operations > MAX_OPERATIONS {
-            let text = format!("a transaction may hold at most {MAX_OPERATIONS} sends and acknowledgements; commit more often");
-            transaction.doom.get_or_insert(FaultKind::Limit.because(text));
+            let text = format!(
+                "a transaction may hold at most {MAX_OPERATIONS} sends and acknowledgements; commit more often"
+            );
+            transaction
+                .doom
+                .get_or_insert(FaultKind::Limit.because(text));
         }
         Ok((transaction, route))
     }
 
-    pub(super) fn enlist_send(&mut self, id: TransactionId, route: RouteId, producer: ProducerId) -> Result<(), Fault> {
+    pub(super) fn enlist_send(
+        &mut self,
+        id: TransactionId,
+        route: RouteId,
+        producer: ProducerId,
+    ) -> Result<(), Fault> {
         let (transaction, route) = self.enlist(id, route)?;
-        if let Some(doom) = transaction.doom.as_ref().filter(|_| transaction.operations > MAX_OPERATIONS) {
+        if let Some(doom) = transaction
+            .doom
+            .as_ref()
+            .filter(|_| transaction.operations > MAX_OPERATIONS)
+        {
             return Err(doom.clone());
         }
         transaction.producers.insert(producer);
         transaction.unanswered_sends += 1;
-        transaction.parts.entry(route).and_modify(|(_, work)| work.sends += 1);
+        transaction
+            .parts
+            .entry(route)
+            .and_modify(|(_, work)| work.sends += 1);
         Ok(())
     }
 
     pub(super) fn send_answered(&mut self, id: TransactionId, fault: Option<&Fault>) {
-        let Some(transaction) = self.transactions.get_mut(&id) else { return };
+        let Some(transaction) = self.transactions.get_mut(&id) else {
+            return;
+        };
         transaction.unanswered_sends -= 1;
         if let Some(fault) = fault {
             self.doom(id, fault);
@@ -125,41 +162,66 @@ impl Gateway {
     /// Acknowledges a delivery within a transaction. It stays with its consumer until the commit.
     pub fn consume(&mut self, id: TransactionId, consumer_id: ConsumerId, order: u64) {
         let consumer = self.consumers.get_mut(&consumer_id);
-        let Some((route, (claim, hold))) = consumer.and_then(|consumer| Some((consumer.route, consumer.held.get_mut(&order)?))) else {
-            return self.doom(id, &FaultKind::RolledBack.because("a consumer of the transaction was detached"));
+        let Some((route, (claim, hold))) =
+            consumer.and_then(|consumer| Some((consumer.route, consumer.held.get_mut(&order)?)))
+        else {
+            return self.doom(
+                id,
+                &FaultKind::RolledBack.because("a consumer of the transaction was detached"),
+            );
         };
         if std::mem::replace(hold, Hold::Consumed) != Hold::Client {
             return;
         }
         let claim = *claim;
         let opening = self.routes.get(&route).and_then(|found| found.opening);
-        let limits = opening.map_or((None, None), |opening| (opening.max_unacked, opening.max_unacked_bytes));
+        let limits = opening.map_or((None, None), |opening| {
+            (opening.max_unacked, opening.max_unacked_bytes)
+        });
         let Ok((transaction, route)) = self.enlist(id, route) else {
             return self.settle(consumer_id, order, Settlement::Interrupt);
         };
-        transaction.parts.entry(route).and_modify(|(_, work)| work.acknowledgements.push((consumer_id, claim.delivered())));
+        transaction
+            .parts
+            .entry(route)
+            .and_modify(|(_, work)| work.acknowledgements.push((consumer_id, claim.delivered())));
         if limits == (None, None) {
             return;
         }
         let (messages, bytes) = transaction.consumed.entry(consumer_id).or_default();
-        let is_over = limits.0.is_some_and(|limit| *messages >= limit) || limits.1.is_some_and(|limit| *bytes >= limit);
+        let is_over = limits.0.is_some_and(|limit| *messages >= limit)
+            || limits.1.is_some_and(|limit| *bytes >= limit);
         (*messages, *bytes) = (*messages + 1, *bytes + claim.stub.size);
         if is_over {
             let text = "the transaction has received more than `maxUnacked` or `maxUnackedBytes` allows; commit more often or raise the setting";
-            transaction.doom.get_or_insert(FaultKind::Limit.because(text));
+            transaction
+                .doom
+                .get_or_insert(FaultKind::Limit.because(text));
         }
-        self.consumers.entry(consumer_id).and_modify(|consumer| consumer.push_settlement(claim, Settlement::Consume));
+        self.consumers
+            .entry(consumer_id)
+            .and_modify(|consumer| consumer.push_settlement(claim, Settlement::Consume));
         self.stir(Member::Consumer(consumer_id));
     }
 
     /// [`Notice::Discharged`] follows.
     pub fn commit(&mut self, id: TransactionId, link: LinkRef, delivery_id: u32, cx: &Context) {
-        let Some(transaction) = self.transactions.get_mut(&id) else { return };
+        let Some(transaction) = self.transactions.get_mut(&id) else {
+            return;
+        };
         (transaction.phase, transaction.asker) = (Phase::Gathering, Some((link, delivery_id)));
         transaction.deadline = cx.now.steady + millis(cx.config.send_timeout);
-        for (consumer, delivered) in transaction.parts.values().flat_map(|(_, work)| &work.acknowledgements) {
-            let held = self.consumers.get_mut(consumer).and_then(|consumer| consumer.held.get_mut(&delivered.order));
-            held.into_iter().for_each(|(_, hold)| *hold = Hold::Committing);
+        for (consumer, delivered) in transaction
+            .parts
+            .values()
+            .flat_map(|(_, work)| &work.acknowledgements)
+        {
+            let held = self
+                .consumers
+                .get_mut(consumer)
+                .and_then(|consumer| consumer.held.get_mut(&delivered.order));
+            held.into_iter()
+                .for_each(|(_, hold)| *hold = Hold::Committing);
         }
         self.watched.insert(Member::Transaction(id));
         self.stir(Member::Transaction(id));
@@ -173,51 +235,120 @@ impl Gateway {
     }
 
     pub(super) fn pump_transaction(&mut self, id: TransactionId, cx: &mut Context) {
-        let Some(transaction) = self.transactions.get_mut(&id).filter(|transaction| transaction.phase == Phase::Gathering) else { return };
+        let Some(transaction) = self
+            .transactions
+            .get_mut(&id)
+            .filter(|transaction| transaction.phase == Phase::Gathering)
+        else {
+            return;
+        };
         if let Some(doom) = transaction.doom.take() {
             // Outgrowing a limit would happen again, so it must count towards the dead queue.
-            let settlement = if doom.text.contains("`maxUnacked`") { Settlement::Fail } else { Settlement::Interrupt };
+            let settlement = if doom.text.contains("`maxUnacked`") {
+                Settlement::Fail
+            } else {
+                Settlement::Interrupt
+            };
             return self.abort(id, settlement, Some(rolled_back(&doom)), cx);
         }
-        let channels: Option<Vec<_>> = transaction.parts.keys().map(|route| self.routes.get(route)?.open_channel()).collect();
+        let channels: Option<Vec<_>> = transaction
+            .parts
+            .keys()
+            .map(|route| self.routes.get(route)?.open_channel())
+            .collect();
         let Some(channels) = channels.filter(|_| transaction.unanswered_sends == 0) else {
-            return transaction.parts.keys().copied().collect::<Vec<_>>().into_iter().for_each(|route| self.rouse(route, cx));
+            return transaction
+                .parts
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|route| self.rouse(route, cx));
         };
         let parts: Vec<(Address, Work)> = transaction.parts.values().cloned().collect();
-        let Some((first_via, _)) = channels.first().copied() else { return self.conclude(id, None) };
+        let Some((first_via, _)) = channels.first().copied() else {
+            return self.conclude(id, None);
+        };
         if channels.iter().all(|(via, _)| *via == first_via) {
             transaction.phase = Phase::CommittingAtOnce;
             let address = parts[0].0.clone();
-            let parts = channels.into_iter().zip(parts).map(|((_, channel), (_, work))| (channel, work)).collect();
-            return self.start_errand(&address, Question::Commit { transaction: id, parts }, Purpose::Commit(id), None, cx);
+            let parts = channels
+                .into_iter()
+                .zip(parts)
+                .map(|((_, channel), (_, work))| (channel, work))
+                .collect();
+            return self.start_errand(
+                &address,
+                Question::Commit {
+                    transaction: id,
+                    parts,
+                },
+                Purpose::Commit(id),
+                None,
+                cx,
+            );
         }
-        transaction.phase = Phase::Preparing { votes_left: parts.len() };
-        let server = Address::Server { domain: cx.config.domain.clone(), server: cx.config.server.clone() };
-        let coordinator = Coordinator { server, store_id: cx.config.store_id.clone(), endpoint: cx.config.endpoint.clone() };
+        transaction.phase = Phase::Preparing {
+            votes_left: parts.len(),
+        };
+        let server = Address::Server {
+            domain: cx.config.domain.clone(),
+            server: cx.config.server.clone(),
+        };
+        let coordinator = Coordinator {
+            server,
+            store_id: cx.config.store_id.clone(),
+            endpoint: cx.config.endpoint.clone(),
+        };
         for (address, work) in parts {
-            let question = Question::Prepare { transaction: id, work, coordinator: coordinator.clone() };
+            let question = Question::Prepare {
+                transaction: id,
+                work,
+                coordinator: coordinator.clone(),
+            };
             self.start_errand(&address, question, Purpose::Commit(id), None, cx);
         }
     }
 
     pub(super) fn step_answered(&mut self, id: TransactionId, answer: Answer, cx: &mut Context) {
-        let Some(transaction) = self.transactions.get_mut(&id) else { return };
+        let Some(transaction) = self.transactions.get_mut(&id) else {
+            return;
+        };
         match (transaction.phase, answer) {
             (Phase::CommittingAtOnce, Answer::No(fault)) if fault.kind != FaultKind::RolledBack => {
-                let text = format!("it is not known whether the transaction committed: {}", fault.text);
-                self.abort(id, Settlement::Interrupt, Some(FaultKind::InDoubt.because(text)), cx);
+                let text = format!(
+                    "it is not known whether the transaction committed: {}",
+                    fault.text
+                );
+                self.abort(
+                    id,
+                    Settlement::Interrupt,
+                    Some(FaultKind::InDoubt.because(text)),
+                    cx,
+                );
             }
-            (Phase::CommittingAtOnce | Phase::Preparing { .. }, Answer::No(fault)) => self.abort(id, Settlement::Interrupt, Some(rolled_back(&fault)), cx),
+            (Phase::CommittingAtOnce | Phase::Preparing { .. }, Answer::No(fault)) => {
+                self.abort(id, Settlement::Interrupt, Some(rolled_back(&fault)), cx)
+            }
             (Phase::CommittingAtOnce, _) => self.conclude(id, None),
             (Phase::Preparing { votes_left: 1 }, _) => self.propose(id, cx),
-            (Phase::Preparing { votes_left }, _) => transaction.phase = Phase::Preparing { votes_left: votes_left - 1 },
+            (Phase::Preparing { votes_left }, _) => {
+                transaction.phase = Phase::Preparing {
+                    votes_left: votes_left - 1,
+                }
+            }
             _ => {}
         }
     }
 
     fn propose(&mut self, id: TransactionId, cx: &mut Context) {
         if let Some(transaction) = self.transactions.get_mut(&id) {
-            let decision = Decision { transaction: id, commit: true, at: cx.now.wall, participants: transaction.addresses() };
+            let decision = Decision {
+                transaction: id,
+                commit: true,
+                at: cx.now.wall,
+                participants: transaction.addresses(),
+            };
             transaction.phase = Phase::Deciding(Some(decision.propose(cx)));
         }
     }
@@ -227,16 +358,30 @@ impl Gateway {
             return;
         }
         let is_decided = |phase| matches!(phase, Phase::Deciding(Some(commit)) if cx.writer.has_finished(commit));
-        let decided: Vec<TransactionId> = self.transactions.iter().filter(|(_, found)| is_decided(found.phase)).map(|(id, _)| *id).collect();
+        let decided: Vec<TransactionId> = self
+            .transactions
+            .iter()
+            .filter(|(_, found)| is_decided(found.phase))
+            .map(|(id, _)| *id)
+            .collect();
         for id in decided {
-            let Some(transaction) = self.transactions.get_mut(&id) else { continue };
-            match result.as_ref().ok().and_then(|rows| Decision::standing(id, rows)) {
+            let Some(transaction) = self.transactions.get_mut(&id) else {
+                continue;
+            };
+            match result
+                .as_ref()
+                .ok()
+                .and_then(|rows| Decision::standing(id, rows))
+            {
                 Some(decision) if decision.commit => {
-                    (transaction.phase, transaction.deadline) = (Phase::Informing, cx.now.steady + INFORMING_MILLIS);
+                    (transaction.phase, transaction.deadline) =
+                        (Phase::Informing, cx.now.steady + INFORMING_MILLIS);
                     self.inform(decision, cx);
                 }
                 Some(_) => {
-                    let fault = FaultKind::RolledBack.because("one of its destinations asked for the decision before there was one");
+                    let fault = FaultKind::RolledBack.because(
+                        "one of its destinations asked for the decision before there was one",
+                    );
                     self.abort(id, Settlement::Interrupt, Some(rolled_back(&fault)), cx);
                 }
                 None => transaction.phase = Phase::Deciding(None),
@@ -246,14 +391,27 @@ impl Gateway {
 
     /// Returns whether it can still time out.
     pub(super) fn time_out_commit(&mut self, id: TransactionId, cx: &mut Context) -> bool {
-        let Some(transaction) = self.transactions.get(&id) else { return false };
+        let Some(transaction) = self.transactions.get(&id) else {
+            return false;
+        };
         let is_overdue = transaction.deadline <= cx.now.steady;
         match transaction.phase {
             // Its sends time out by themselves, and only when they make no progress.
             Phase::Gathering if is_overdue && transaction.unanswered_sends == 0 => {
-                let closed = transaction.parts.keys().filter_map(|route| self.routes.get(route)).find(|route| route.open_channel().is_none());
-                let why = closed.map(|route| route.why_unanswered()).unwrap_or_default();
-                self.abort(id, Settlement::Interrupt, Some(rolled_back(&FaultKind::Unavailable.because(why))), cx);
+                let closed = transaction
+                    .parts
+                    .keys()
+                    .filter_map(|route| self.routes.get(route))
+                    .find(|route| route.open_channel().is_none());
+                let why = closed
+                    .map(|route| route.why_unanswered())
+                    .unwrap_or_default();
+                self.abort(
+                    id,
+                    Settlement::Interrupt,
+                    Some(rolled_back(&FaultKind::Unavailable.because(why))),
+                    cx,
+                );
             }
             // The participants will ask, and the store will say which way it went.
             Phase::Deciding(_) if is_overdue => {
@@ -268,50 +426,101 @@ impl Gateway {
     }
 
     pub(super) fn all_informed(&mut self, id: TransactionId) {
-        if self.transactions.get(&id).is_some_and(|transaction| transaction.phase == Phase::Informing) {
+        if self
+            .transactions
+            .get(&id)
+            .is_some_and(|transaction| transaction.phase == Phase::Informing)
+        {
             self.conclude(id, None);
         }
     }
 
-    fn abort(&mut self, id: TransactionId, settlement: Settlement, fault: Option<Fault>, cx: &mut Context) {
-        let Some(transaction) = self.transactions.get(&id) else { return };
-        let may_be_prepared = matches!(transaction.phase, Phase::Preparing { .. } | Phase::Deciding(_));
+    fn abort(
+        &mut self,
+        id: TransactionId,
+        settlement: Settlement,
+        fault: Option<Fault>,
+        cx: &mut Context,
+    ) {
+        let Some(transaction) = self.transactions.get(&id) else {
+            return;
+        };
+        let may_be_prepared = matches!(
+            transaction.phase,
+            Phase::Preparing { .. } | Phase::Deciding(_)
+        );
         let (producers, parts) = (transaction.producers.clone(), transaction.parts.clone());
-        producers.into_iter().for_each(|producer| self.cancel_transacted_sends(producer, id, cx));
+        producers
+            .into_iter()
+            .for_each(|producer| self.cancel_transacted_sends(producer, id, cx));
         for (route, (_, work)) in parts {
-            work.acknowledgements.iter().for_each(|(consumer, delivered)| self.settle(*consumer, delivered.order, settlement));
+            work.acknowledgements
+                .iter()
+                .for_each(|(consumer, delivered)| {
+                    self.settle(*consumer, delivered.order, settlement)
+                });
             // They must be back in line before the client, once answered, asks for more.
-            work.acknowledgements.iter().map(|(consumer, _)| *consumer).collect::<BTreeSet<_>>().into_iter().for_each(|consumer| self.pump_consumer(consumer, cx));
+            work.acknowledgements
+                .iter()
+                .map(|(consumer, _)| *consumer)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .for_each(|consumer| self.pump_consumer(consumer, cx));
             // A participant that misses this asks, and is told the same.
-            let abort = Request::Ask(cx.token(), Box::new(Question::Decide { transaction: id, commit: false }));
-            self.request(route, if may_be_prepared { abort } else { Request::Rollback(id) });
+            let abort = Request::Ask(
+                cx.token(),
+                Box::new(Question::Decide {
+                    transaction: id,
+                    commit: false,
+                }),
+            );
+            self.request(
+                route,
+                if may_be_prepared {
+                    abort
+                } else {
+                    Request::Rollback(id)
+                },
+            );
         }
         self.conclude(id, fault);
     }
 
     /// Forgets a transaction. What it still holds is now its owners' business.
     fn conclude(&mut self, id: TransactionId, fault: Option<Fault>) {
-        let Some(transaction) = self.transactions.remove(&id) else { return };
+        let Some(transaction) = self.transactions.remove(&id) else {
+            return;
+        };
         for (route, (_, work)) in transaction.parts {
             for (consumer, delivered) in work.acknowledgements {
-                self.consumers.entry(consumer).and_modify(|found| _ = found.held.remove(&delivered.order));
+                self.consumers
+                    .entry(consumer)
+                    .and_modify(|found| _ = found.held.remove(&delivered.order));
                 self.stir(Member::Consumer(consumer));
             }
             self.leave(route, Member::Transaction(id));
         }
         if let Some((link, delivery_id)) = transaction.asker {
-            self.notices.push((link, Notice::Discharged(delivery_id, id, fault.map(Box::new))));
+            self.notices.push((
+                link,
+                Notice::Discharged(delivery_id, id, fault.map(Box::new)),
+            ));
         }
     }
 
     /// The destinations that an open transaction has touched.
     pub fn routes_of(&self, id: TransactionId) -> impl Iterator<Item = RouteId> + '_ {
-        self.transactions.get(&id).into_iter().flat_map(|transaction| transaction.parts.keys().copied())
+        self.transactions
+            .get(&id)
+            .into_iter()
+            .flat_map(|transaction| transaction.parts.keys().copied())
     }
 
     /// A session has closed in good order, so nobody will ask how its transactions ended.
     pub fn forget_session(&mut self, session: Series, routes: &BTreeSet<RouteId>) {
-        routes.iter().for_each(|route| self.request(*route, Request::Forget(vec![session])));
+        routes
+            .iter()
+            .for_each(|route| self.request(*route, Request::Forget(vec![session])));
     }
 }
 

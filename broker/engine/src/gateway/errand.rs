@@ -31,41 +31,83 @@ impl Gateway {
         self.start_errand(address, question, Purpose::Client(link), None, cx);
     }
 
-    pub(super) fn start_errand(&mut self, address: &Address, question: Question, purpose: Purpose, hint: Option<String>, cx: &mut Context) {
+    pub(super) fn start_errand(
+        &mut self,
+        address: &Address,
+        question: Question,
+        purpose: Purpose,
+        hint: Option<String>,
+        cx: &mut Context,
+    ) {
         let token = cx.token();
         let route = self.join(address, Member::Errand(token), Want::default(), cx);
         if hint.is_some() {
-            self.routes.entry(route).and_modify(|found| found.hint = hint);
+            self.routes
+                .entry(route)
+                .and_modify(|found| found.hint = hint);
         }
-        self.errands.insert(token, Errand { route, question, purpose, deadline: cx.now.steady + millis(cx.config.send_timeout) });
+        self.errands.insert(
+            token,
+            Errand {
+                route,
+                question,
+                purpose,
+                deadline: cx.now.steady + millis(cx.config.send_timeout),
+            },
+        );
         self.watched.insert(Member::Errand(token));
         self.welcome(route, cx);
     }
 
     pub(super) fn inquire(&mut self, inquiry: Inquiry, cx: &mut Context) {
-        let Inquiry { destination, transaction, coordinator } = inquiry;
+        let Inquiry {
+            destination,
+            transaction,
+            coordinator,
+        } = inquiry;
         let purpose = Purpose::Inquire(destination, transaction);
-        if !self.errands.values().any(|errand| errand.purpose == purpose) {
-            let question = Question::Decision { transaction, store_id: coordinator.store_id };
+        if !self
+            .errands
+            .values()
+            .any(|errand| errand.purpose == purpose)
+        {
+            let question = Question::Decision {
+                transaction,
+                store_id: coordinator.store_id,
+            };
             // Its name may lead nowhere, or to a member that would abort what is still being decided.
             let is_first_try = self.redrive.take_turn(transaction);
-            self.start_errand(&coordinator.server, question, purpose, is_first_try.then_some(coordinator.endpoint), cx);
+            self.start_errand(
+                &coordinator.server,
+                question,
+                purpose,
+                is_first_try.then_some(coordinator.endpoint),
+                cx,
+            );
         }
     }
 
     pub(super) fn send_errand(&mut self, token: Token) {
         if let Some(errand) = self.errands.get(&token) {
-            self.request(errand.route, Request::Ask(token, Box::new(errand.question.clone())));
+            self.request(
+                errand.route,
+                Request::Ask(token, Box::new(errand.question.clone())),
+            );
         }
     }
 
     /// A commit or prepare is never repeated: whether it happened is asked, or it is given up.
     pub(super) fn errand_interrupted(&mut self, token: Token, cx: &mut Context) {
-        let Some(errand) = self.errands.get_mut(&token) else { return };
+        let Some(errand) = self.errands.get_mut(&token) else {
+            return;
+        };
         match errand.question {
-            Question::Commit { transaction, .. } => errand.question = Question::Outcome(transaction),
+            Question::Commit { transaction, .. } => {
+                errand.question = Question::Outcome(transaction)
+            }
             Question::Prepare { .. } => {
-                let fault = FaultKind::RolledBack.because("the home of one of its destinations was interrupted");
+                let fault = FaultKind::RolledBack
+                    .because("the home of one of its destinations was interrupted");
                 self.finish_errand(token, Answer::No(fault), cx);
             }
             _ => {}
@@ -74,23 +116,39 @@ impl Gateway {
 
     /// Returns whether it can still time out.
     pub(super) fn time_out_errand(&mut self, token: Token, cx: &mut Context) -> bool {
-        let Some(errand) = self.errands.get(&token) else { return false };
+        let Some(errand) = self.errands.get(&token) else {
+            return false;
+        };
         if cx.now.steady < errand.deadline {
             return true;
         }
-        let why = self.routes.get(&errand.route).map(|route| route.why_unanswered()).unwrap_or_default();
+        let why = self
+            .routes
+            .get(&errand.route)
+            .map(|route| route.why_unanswered())
+            .unwrap_or_default();
         self.finish_errand(token, Answer::No(FaultKind::Unavailable.because(why)), cx);
         false
     }
 
     pub(super) fn finish_errand(&mut self, token: Token, answer: Answer, cx: &mut Context) {
-        let Some(Errand { route, purpose, .. }) = self.errands.remove(&token) else { return };
+        let Some(Errand { route, purpose, .. }) = self.errands.remove(&token) else {
+            return;
+        };
         match (purpose, answer) {
-            (Purpose::Client(link), answer) => self.notices.push((link, Notice::Answer(Box::new(answer)))),
+            (Purpose::Client(link), answer) => {
+                self.notices.push((link, Notice::Answer(Box::new(answer))))
+            }
             (Purpose::Commit(transaction), answer) => self.step_answered(transaction, answer, cx),
-            (Purpose::Inform(transaction), answer) => self.informed(transaction, matches!(answer, Answer::Yes), cx),
-            (Purpose::Inquire(destination, transaction), Answer::Yes) => self.decisions.push((destination, transaction, true)),
-            (Purpose::Inquire(destination, transaction), Answer::No(fault)) if fault.kind == FaultKind::RolledBack => {
+            (Purpose::Inform(transaction), answer) => {
+                self.informed(transaction, matches!(answer, Answer::Yes), cx)
+            }
+            (Purpose::Inquire(destination, transaction), Answer::Yes) => {
+                self.decisions.push((destination, transaction, true))
+            }
+            (Purpose::Inquire(destination, transaction), Answer::No(fault))
+                if fault.kind == FaultKind::RolledBack =>
+            {
                 self.decisions.push((destination, transaction, false));
             }
             (Purpose::Inquire(..), _) => {}

@@ -30,7 +30,9 @@ pub(crate) use self::route::Want;
 use self::route::{LinkState, Route};
 use crate::collections::Map;
 use crate::context::{Context, Via};
-use crate::protocol::{Answer, Channel, ConsumerId, Event, Fault, ProducerId, Request, RouteId, TransactionId};
+use crate::protocol::{
+    Answer, Channel, ConsumerId, Event, Fault, ProducerId, Request, RouteId, TransactionId,
+};
 use crate::{Address, ConnectionId, Millis, Token};
 
 /// How often time-outs are checked while anything can time out.
@@ -114,19 +116,40 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub fn handle(&mut self, via: Via, channel: Channel, event: Event, cx: &mut Context) {
-        if !self.routes.get(&channel.route).is_some_and(|route| route.is_current(via, channel)) {
+        if !self
+            .routes
+            .get(&channel.route)
+            .is_some_and(|route| route.is_current(via, channel))
+        {
             return;
         }
         match event {
             Event::Opened(opening) => self.opened(channel.route, opening, cx),
             Event::Closed(closure) => self.closed(channel.route, via, closure, cx),
-            Event::Accepted { producer, first, last } => self.answer_sends(producer, first, last, None, cx),
-            Event::Refused { producer, number, fault } => self.answer_sends(producer, number, number, Some(&fault), cx),
-            Event::Full { producer, number, reason } => self.block(producer, number, reason),
+            Event::Accepted {
+                producer,
+                first,
+                last,
+            } => self.answer_sends(producer, first, last, None, cx),
+            Event::Refused {
+                producer,
+                number,
+                fault,
+            } => self.answer_sends(producer, number, number, Some(&fault), cx),
+            Event::Full {
+                producer,
+                number,
+                reason,
+            } => self.block(producer, number, reason),
             Event::Room(producer) => self.unblock(producer),
             Event::Attached(consumer) => self.attached(consumer),
             Event::Deliver(consumer, delivery) => self.take_delivery(consumer, delivery, cx),
-            Event::Chunk { consumer, place, index, bytes } => self.take_chunk(consumer, place, index, bytes),
+            Event::Chunk {
+                consumer,
+                place,
+                index,
+                bytes,
+            } => self.take_chunk(consumer, place, index, bytes),
             Event::Drained(consumer, token) => self.drained(consumer, token),
             Event::Settled { consumer, serial } => self.settled(consumer, serial),
             Event::Detached { consumer, fault } => self.detached(consumer, fault, cx),
@@ -176,19 +199,33 @@ impl Gateway {
                 self.watched.insert(member);
             }
         }
-        while self.spent_mirrors.first().is_some_and(|(at, _)| *at <= cx.now.steady) {
-            self.spent_mirrors.pop_first().into_iter().for_each(|(_, address)| cx.end_temporary(address));
+        while self
+            .spent_mirrors
+            .first()
+            .is_some_and(|(at, _)| *at <= cx.now.steady)
+        {
+            self.spent_mirrors
+                .pop_first()
+                .into_iter()
+                .for_each(|(_, address)| cx.end_temporary(address));
         }
     }
 
     /// On the steady clock.
     pub fn deadline(&self) -> Option<Millis> {
-        let sweep = (!self.watched.is_empty() || !self.unconfirmed.is_empty()).then_some(self.next_sweep);
-        sweep.into_iter().chain(self.waiting.first().map(|(at, _)| *at)).min()
+        let sweep =
+            (!self.watched.is_empty() || !self.unconfirmed.is_empty()).then_some(self.next_sweep);
+        sweep
+            .into_iter()
+            .chain(self.waiting.first().map(|(at, _)| *at))
+            .min()
     }
 
     pub fn has_work(&self) -> bool {
-        !self.stirred.is_empty() || !self.outbox.is_empty() || !self.notices.is_empty() || !self.decisions.is_empty()
+        !self.stirred.is_empty()
+            || !self.outbox.is_empty()
+            || !self.notices.is_empty()
+            || !self.decisions.is_empty()
     }
 
     pub fn moving_bytes(&self) -> u64 {
@@ -206,7 +243,12 @@ impl Gateway {
 
     /// Whether nothing is left that an owner should still hear of.
     pub fn is_empty(&self) -> bool {
-        self.is_at_rest() && self.consumers.values().all(|consumer| self.routes.get(&consumer.route).is_none_or(|route| route.is_stalled()))
+        self.is_at_rest()
+            && self.consumers.values().all(|consumer| {
+                self.routes
+                    .get(&consumer.route)
+                    .is_none_or(|route| route.is_stalled())
+            })
     }
 
     fn notify(&mut self, holder: Holder, notice: Notice) {
@@ -217,7 +259,11 @@ impl Gateway {
 
     /// Says nothing if the route is not open: whatever matters is said again when it opens.
     fn request(&mut self, route: RouteId, request: Request) {
-        if let Some((via, channel)) = self.routes.get(&route).and_then(|found| found.open_channel()) {
+        if let Some((via, channel)) = self
+            .routes
+            .get(&route)
+            .and_then(|found| found.open_channel())
+        {
             self.outbox.push((via, channel, request));
         }
     }

@@ -22,7 +22,12 @@ const FRESH_MILLIS: Millis = 100;
 pub(crate) enum Next {
     /// A whole message, or the head of one whose chunks follow.
     Message(Delivery),
-    Chunk { order: u64, index: u32, bytes: Bytes, is_last: bool },
+    Chunk {
+        order: u64,
+        index: u32,
+        bytes: Bytes,
+        is_last: bool,
+    },
     /// The large message in progress cannot be finished.
     Abort,
     /// There is nothing more for the drain that was asked for.
@@ -62,8 +67,15 @@ impl Outflow {
 
     /// The order of the first delivery that has not been passed on whole.
     pub fn passed_below(&self) -> u64 {
-        let waiting = self.waiting.front().map(|(delivery, _)| delivery.delivered.order);
-        self.stream.as_ref().map(|stream| stream.delivered.order).or(waiting).unwrap_or(self.next_order)
+        let waiting = self
+            .waiting
+            .front()
+            .map(|(delivery, _)| delivery.delivered.order);
+        self.stream
+            .as_ref()
+            .map(|stream| stream.delivered.order)
+            .or(waiting)
+            .unwrap_or(self.next_order)
     }
 
     pub fn claims(&self) -> impl Iterator<Item = Claim> + '_ {
@@ -81,12 +93,19 @@ impl Outflow {
     /// Returns what the client never saw.
     pub fn stop(&mut self) -> Vec<Claim> {
         (self.stream, self.demand, self.drain, self.waiting_bytes) = (None, 0, None, 0);
-        self.waiting.drain(..).map(|(delivery, _)| delivery.claim()).collect()
+        self.waiting
+            .drain(..)
+            .map(|(delivery, _)| delivery.claim())
+            .collect()
     }
 
     pub fn requests(&mut self, consumer: ConsumerId) -> Vec<Request> {
         let mut requests = Vec::new();
-        let wanted = if self.is_drained { 0 } else { self.demand.saturating_sub(self.waiting.len() as u64) };
+        let wanted = if self.is_drained {
+            0
+        } else {
+            self.demand.saturating_sub(self.waiting.len() as u64)
+        };
         let order_limit = self.next_order + wanted;
         let byte_limit = (self.received_bytes + WINDOW_BYTES).saturating_sub(self.waiting_bytes);
         let drain = self.drain.filter(|_| !self.is_drained);
@@ -94,19 +113,32 @@ impl Outflow {
         let needs_bytes = wanted > 0 && byte_limit >= told_bytes + WINDOW_BYTES / 4;
         if order_limit != told_order.max(self.next_order) || drain != told_drain || needs_bytes {
             self.told = (order_limit, byte_limit, drain);
-            requests.push(Request::Credit { consumer, order_limit, byte_limit, drain });
+            requests.push(Request::Credit {
+                consumer,
+                order_limit,
+                byte_limit,
+                drain,
+            });
         }
         if let Some(stream) = &mut self.stream {
             while stream.requested < stream.chunks.min(stream.passed + CHUNKS_AHEAD) {
                 stream.requested += 1;
-                requests.push(Request::FetchChunk { consumer, place: stream.delivered.place, index: stream.requested });
+                requests.push(Request::FetchChunk {
+                    consumer,
+                    place: stream.delivered.place,
+                    index: stream.requested,
+                });
             }
         }
         requests
     }
 
     fn pop(&mut self, newest: bool) -> Option<(Delivery, Millis)> {
-        let next = if newest { self.waiting.pop_back() } else { self.waiting.pop_front() }?;
+        let next = if newest {
+            self.waiting.pop_back()
+        } else {
+            self.waiting.pop_front()
+        }?;
         self.waiting_bytes -= next.0.size;
         Some(next)
     }
@@ -115,7 +147,13 @@ impl Outflow {
 impl Gateway {
     /// Says how many more deliveries the client takes, and whether it wants them at once or not at all.
     pub fn set_demand(&mut self, id: ConsumerId, demand: u64, draining: bool, cx: &mut Context) {
-        let Some(consumer) = self.consumers.get_mut(&id).filter(|consumer| !consumer.is_closing()) else { return };
+        let Some(consumer) = self
+            .consumers
+            .get_mut(&id)
+            .filter(|consumer| !consumer.is_closing())
+        else {
+            return;
+        };
         let outflow = &mut consumer.outflow;
         outflow.demand = demand;
         if draining != outflow.drain.is_some() {
@@ -132,7 +170,9 @@ impl Gateway {
     }
 
     pub(super) fn take_delivery(&mut self, id: ConsumerId, delivery: Delivery, cx: &Context) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return;
+        };
         consumer.outflow.next_order = delivery.delivered.order + 1;
         consumer.outflow.received_bytes += delivery.size;
         if consumer.is_closing() {
@@ -155,16 +195,34 @@ impl Gateway {
         }
     }
 
-    pub(super) fn take_chunk(&mut self, id: ConsumerId, place: Place, index: u32, bytes: Option<Bytes>) {
-        let stream = self.consumers.get_mut(&id).and_then(|consumer| consumer.outflow.stream.as_mut());
-        if let Some(stream) = stream.filter(|stream| stream.delivered.place == place && (stream.passed + 1..=stream.requested).contains(&index)) {
+    pub(super) fn take_chunk(
+        &mut self,
+        id: ConsumerId,
+        place: Place,
+        index: u32,
+        bytes: Option<Bytes>,
+    ) {
+        let stream = self
+            .consumers
+            .get_mut(&id)
+            .and_then(|consumer| consumer.outflow.stream.as_mut());
+        if let Some(stream) = stream.filter(|stream| {
+            stream.delivered.place == place
+                && (stream.passed + 1..=stream.requested).contains(&index)
+        }) {
             stream.arrived.insert(index, bytes);
             self.stir_holder(id);
         }
     }
 
     pub(super) fn drained(&mut self, id: ConsumerId, token: Token) {
-        let Some(outflow) = self.consumers.get_mut(&id).map(|consumer| &mut consumer.outflow) else { return };
+        let Some(outflow) = self
+            .consumers
+            .get_mut(&id)
+            .map(|consumer| &mut consumer.outflow)
+        else {
+            return;
+        };
         if outflow.told.2 == Some(token) {
             (outflow.told.0, outflow.told.2) = (outflow.next_order, None);
         }
@@ -174,35 +232,62 @@ impl Gateway {
 
     /// A message comes only if the client has room for one. From then on the client holds it.
     pub fn next_for(&mut self, id: ConsumerId, has_credit: bool, cx: &Context) -> Next {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return Next::Nothing };
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return Next::Nothing;
+        };
         if let Some(stream) = &mut consumer.outflow.stream {
             let (order, index) = (stream.delivered.order, stream.passed + 1);
-            let Some(chunk) = stream.arrived.remove(&index) else { return Next::Nothing };
+            let Some(chunk) = stream.arrived.remove(&index) else {
+                return Next::Nothing;
+            };
             stream.passed = index;
             let is_last = index == stream.chunks;
-            consumer.outflow.stream.take_if(|_| is_last || chunk.is_none());
+            consumer
+                .outflow
+                .stream
+                .take_if(|_| is_last || chunk.is_none());
             let Some(bytes) = chunk else {
                 self.settle(id, order, Settlement::Interrupt);
                 return Next::Abort;
             };
-            return Next::Chunk { order, index, bytes, is_last };
+            return Next::Chunk {
+                order,
+                index,
+                bytes,
+                is_last,
+            };
         }
         while has_credit && let Some((delivery, since)) = consumer.outflow.pop(false) {
-            if delivery.traits.has_expired(cx.now.wall) && cx.now.steady > since + FRESH_MILLIS && delivery.head.len() as u64 + delivery.tail.bytes == delivery.size {
+            if delivery.traits.has_expired(cx.now.wall)
+                && cx.now.steady > since + FRESH_MILLIS
+                && delivery.head.len() as u64 + delivery.tail.bytes == delivery.size
+            {
                 consumer.push_settlement(delivery.claim(), Settlement::Release);
                 continue;
             }
             if !consumer.is_browser() {
-                consumer.held.insert(delivery.delivered.order, (delivery.claim(), Hold::Client));
+                consumer
+                    .held
+                    .insert(delivery.delivered.order, (delivery.claim(), Hold::Client));
             }
             if delivery.tail.chunks > 0 {
                 let (delivered, chunks) = (delivery.delivered, delivery.tail.chunks);
-                consumer.outflow.stream = Some(Stream { delivered, chunks, passed: 0, requested: 0, arrived: BTreeMap::new() });
+                consumer.outflow.stream = Some(Stream {
+                    delivered,
+                    chunks,
+                    passed: 0,
+                    requested: 0,
+                    arrived: BTreeMap::new(),
+                });
             }
             return Next::Message(delivery);
         }
         let outflow = &mut consumer.outflow;
-        let is_stalled = || self.routes.get(&consumer.route).is_some_and(|route| route.is_stalled());
+        let is_stalled = || {
+            self.routes
+                .get(&consumer.route)
+                .is_some_and(|route| route.is_stalled())
+        };
         if outflow.drain.is_some() && (outflow.is_drained || !has_credit || is_stalled()) {
             (outflow.drain, outflow.is_drained) = (None, false);
             return Next::Drained;

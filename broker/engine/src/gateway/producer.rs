@@ -6,7 +6,10 @@ use bytes::Bytes;
 
 use super::{Gateway, Holder, LinkRef, Member, Notice, Want};
 use crate::context::Context;
-use crate::protocol::{Facts, Fault, FaultKind, Guard, Numbering, Part, ProducerId, Request, RouteId, Send, Series, TransactionId};
+use crate::protocol::{
+    Facts, Fault, FaultKind, Guard, Numbering, Part, ProducerId, Request, RouteId, Send, Series,
+    TransactionId,
+};
 use crate::{Address, Millis, millis};
 
 /// Sends that one producer may have waiting for a home that is full or down.
@@ -27,7 +30,11 @@ pub(crate) enum Label {
     /// The gateway numbers it, which covers its own resends.
     None,
     /// The client numbers it. `floor` is the first number after the last that the front refused.
-    Numbered { series: Series, number: u64, floor: u64 },
+    Numbered {
+        series: Series,
+        number: u64,
+        floor: u64,
+    },
     Transacted(TransactionId),
 }
 
@@ -89,24 +96,52 @@ impl Producer {
             Label::Transacted(transaction) => Guard::Transacted(transaction),
             Label::None => {
                 self.own_number += 1;
-                Guard::Numbered(Numbering { series: Series(cx.config.broker.0, id), from: self.own_number, number: self.own_number })
+                Guard::Numbered(Numbering {
+                    series: Series(cx.config.broker.0, id),
+                    from: self.own_number,
+                    number: self.own_number,
+                })
             }
-            Label::Numbered { series, number, floor } => {
-                let previous = self.last_numbered.replace((series, number)).filter(|(same, last)| *same == series && *last < number);
-                Guard::Numbered(Numbering { series, from: previous.map_or(number, |(_, last)| floor.max(last + 1)), number })
+            Label::Numbered {
+                series,
+                number,
+                floor,
+            } => {
+                let previous = self
+                    .last_numbered
+                    .replace((series, number))
+                    .filter(|(same, last)| *same == series && *last < number);
+                Guard::Numbered(Numbering {
+                    series,
+                    from: previous.map_or(number, |(_, last)| floor.max(last + 1)),
+                    number,
+                })
             }
         }
     }
 }
 
 impl Gateway {
-    pub fn open_producer(&mut self, link: LinkRef, address: &Address, want: Want, cx: &mut Context) -> ProducerId {
+    pub fn open_producer(
+        &mut self,
+        link: LinkRef,
+        address: &Address,
+        want: Want,
+        cx: &mut Context,
+    ) -> ProducerId {
         let id = cx.number();
         self.add_producer(id, Holder::Client(link), address, want, cx);
         id
     }
 
-    pub(super) fn add_producer(&mut self, id: ProducerId, holder: Holder, address: &Address, want: Want, cx: &mut Context) {
+    pub(super) fn add_producer(
+        &mut self,
+        id: ProducerId,
+        holder: Holder,
+        address: &Address,
+        want: Want,
+        cx: &mut Context,
+    ) {
         let route = self.join(address, Member::Producer(id), want, cx);
         let producer = Producer {
             route,
@@ -142,7 +177,10 @@ impl Gateway {
 
     /// Closes a producer that has nothing outstanding, without a word to its holder. Returns whether it did.
     pub fn retire_if_idle(&mut self, id: ProducerId) -> bool {
-        let is_idle = self.producers.get(&id).is_none_or(|producer| producer.is_idle());
+        let is_idle = self
+            .producers
+            .get(&id)
+            .is_none_or(|producer| producer.is_idle());
         if is_idle {
             self.disown_producer(id);
         }
@@ -151,7 +189,10 @@ impl Gateway {
 
     /// How many of its sends wait for a home that is full or down.
     pub fn parked_sends(&self, id: ProducerId) -> u64 {
-        self.producers.get(&id).filter(|producer| producer.is_parked).map_or(0, |producer| producer.outstanding())
+        self.producers
+            .get(&id)
+            .filter(|producer| producer.is_parked)
+            .map_or(0, |producer| producer.outstanding())
     }
 
     pub(super) fn queued_bytes(&self, id: ProducerId) -> u64 {
@@ -159,9 +200,19 @@ impl Gateway {
     }
 
     /// Unless this refuses it at once, [`Notice::Sent`] follows.
-    pub fn send(&mut self, id: ProducerId, facts: Facts, label: Label, bytes: Bytes, ticket: Ticket, cx: &mut Context) -> Result<(), Fault> {
+    pub fn send(
+        &mut self,
+        id: ProducerId,
+        facts: Facts,
+        label: Label,
+        bytes: Bytes,
+        ticket: Ticket,
+        cx: &mut Context,
+    ) -> Result<(), Fault> {
         self.check_room(id, cx)?;
-        let Some(producer) = self.producers.get_mut(&id) else { return Ok(()) };
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return Ok(());
+        };
         let (guard, route) = (producer.guard(id, label, cx), producer.route);
         if let Label::Transacted(transaction) = label {
             self.enlist_send(transaction, route, id)?;
@@ -170,17 +221,40 @@ impl Gateway {
         Ok(())
     }
 
-    pub fn send_chunk(&mut self, id: ProducerId, index: u32, bytes: Bytes, ticket: Ticket, cx: &mut Context) -> Result<(), Fault> {
+    pub fn send_chunk(
+        &mut self,
+        id: ProducerId,
+        index: u32,
+        bytes: Bytes,
+        ticket: Ticket,
+        cx: &mut Context,
+    ) -> Result<(), Fault> {
         self.check_room(id, cx)?;
-        self.enqueue(id, Part::Chunk { index }, bytes, Ticket { is_chunk: true, ..ticket }, cx);
+        self.enqueue(
+            id,
+            Part::Chunk { index },
+            bytes,
+            Ticket {
+                is_chunk: true,
+                ..ticket
+            },
+            cx,
+        );
         Ok(())
     }
 
     fn check_room(&self, id: ProducerId, cx: &Context) -> Result<(), Fault> {
-        let producer = self.producers.get(&id).ok_or_else(|| FaultKind::NotFound.because("the destination has gone"))?;
-        if producer.is_parked && (producer.queue.len() >= MAX_PARKED || self.parked_bytes > cx.memory_share()) {
+        let producer = self
+            .producers
+            .get(&id)
+            .ok_or_else(|| FaultKind::NotFound.because("the destination has gone"))?;
+        if producer.is_parked
+            && (producer.queue.len() >= MAX_PARKED || self.parked_bytes > cx.memory_share())
+        {
             let fault = self.why_waiting(producer);
-            return Err(FaultKind::Limit.because(format!("{}; no more sends can wait for it", fault.text)));
+            return Err(
+                FaultKind::Limit.because(format!("{}; no more sends can wait for it", fault.text))
+            );
         }
         Ok(())
     }
@@ -188,21 +262,49 @@ impl Gateway {
     fn why_waiting(&self, producer: &Producer) -> Fault {
         match (&producer.blocked, self.routes.get(&producer.route)) {
             (Some(reason), _) => FaultKind::Limit.because(reason),
-            (None, route) => FaultKind::Unavailable.because(route.map(|route| route.why_unanswered()).unwrap_or_default()),
+            (None, route) => FaultKind::Unavailable.because(
+                route
+                    .map(|route| route.why_unanswered())
+                    .unwrap_or_default(),
+            ),
         }
     }
 
-    fn enqueue(&mut self, id: ProducerId, part: Part, bytes: Bytes, ticket: Ticket, cx: &mut Context) {
-        let Some(producer) = self.producers.get_mut(&id) else { return };
+    fn enqueue(
+        &mut self,
+        id: ProducerId,
+        part: Part,
+        bytes: Bytes,
+        ticket: Ticket,
+        cx: &mut Context,
+    ) {
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return;
+        };
         // A copy, because a slice would pin its whole read buffer while it waits.
-        let bytes = if producer.is_parked { Bytes::copy_from_slice(&bytes) } else { bytes };
+        let bytes = if producer.is_parked {
+            Bytes::copy_from_slice(&bytes)
+        } else {
+            bytes
+        };
         let size = footprint(&bytes);
         producer.bytes += size;
-        *(if producer.is_parked { &mut self.parked_bytes } else { &mut self.moving_bytes }) += size;
+        *(if producer.is_parked {
+            &mut self.parked_bytes
+        } else {
+            &mut self.moving_bytes
+        }) += size;
         if producer.queue.is_empty() {
             self.watched.insert(Member::Producer(id));
         }
-        producer.queue.push_back(Outgoing { part, bytes, ticket, since: cx.now.steady, is_answered: false, is_in_doubt: false });
+        producer.queue.push_back(Outgoing {
+            part,
+            bytes,
+            ticket,
+            since: cx.now.steady,
+            is_answered: false,
+            is_in_doubt: false,
+        });
         if !std::mem::replace(&mut producer.stirred, true) {
             self.stirred.push(Member::Producer(id));
         }
@@ -210,8 +312,14 @@ impl Gateway {
 
     /// The client has given up its large message, or it has been refused.
     pub fn abandon_large_message(&mut self, id: ProducerId, ticket: u64, cx: &mut Context) {
-        self.cancel_sends(id, |outgoing| outgoing.ticket.is_chunk && outgoing.ticket.id == ticket, cx);
-        let Some(producer) = self.producers.get(&id) else { return };
+        self.cancel_sends(
+            id,
+            |outgoing| outgoing.ticket.is_chunk && outgoing.ticket.id == ticket,
+            cx,
+        );
+        let Some(producer) = self.producers.get(&id) else {
+            return;
+        };
         // Otherwise its next large message or its close clears the chunks away.
         if producer.queue.is_empty() {
             self.withdraw(id);
@@ -219,32 +327,62 @@ impl Gateway {
     }
 
     fn withdraw(&mut self, id: ProducerId) {
-        let Some(producer) = self.producers.get_mut(&id) else { return };
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return;
+        };
         (producer.blocked, producer.resumes) = (None, true);
         let route = producer.route;
         self.request(route, Request::Withdraw(id));
         self.stir(Member::Producer(id));
     }
 
-    pub(super) fn cancel_transacted_sends(&mut self, id: ProducerId, transaction: TransactionId, cx: &mut Context) {
-        self.cancel_sends(id, |outgoing| outgoing.transaction() == Some(transaction), cx);
+    pub(super) fn cancel_transacted_sends(
+        &mut self,
+        id: ProducerId,
+        transaction: TransactionId,
+        cx: &mut Context,
+    ) {
+        self.cancel_sends(
+            id,
+            |outgoing| outgoing.transaction() == Some(transaction),
+            cx,
+        );
     }
 
-    fn cancel_sends(&mut self, id: ProducerId, is_void: impl Fn(&Outgoing) -> bool, cx: &mut Context) {
-        let Some(producer) = self.producers.get(&id) else { return };
+    fn cancel_sends(
+        &mut self,
+        id: ProducerId,
+        is_void: impl Fn(&Outgoing) -> bool,
+        cx: &mut Context,
+    ) {
+        let Some(producer) = self.producers.get(&id) else {
+            return;
+        };
         let numbered = (producer.first_number..).zip(&producer.queue);
-        for number in numbered.filter(|(_, outgoing)| is_void(outgoing)).map(|(number, _)| number).collect::<Vec<_>>() {
+        for number in numbered
+            .filter(|(_, outgoing)| is_void(outgoing))
+            .map(|(number, _)| number)
+            .collect::<Vec<_>>()
+        {
             self.answer_sends(id, number, number, None, cx);
         }
     }
 
     pub(super) fn pump_producer(&mut self, id: ProducerId, cx: &mut Context) {
-        let Some(producer) = self.producers.get_mut(&id) else { return };
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return;
+        };
         producer.stirred = false;
-        let Some(route) = self.routes.get(&producer.route) else { return };
+        let Some(route) = self.routes.get(&producer.route) else {
+            return;
+        };
         let is_parked = producer.blocked.is_some() || route.is_stalled();
         if std::mem::replace(&mut producer.is_parked, is_parked) != is_parked {
-            let (from, to) = if is_parked { (&mut self.moving_bytes, &mut self.parked_bytes) } else { (&mut self.parked_bytes, &mut self.moving_bytes) };
+            let (from, to) = if is_parked {
+                (&mut self.moving_bytes, &mut self.parked_bytes)
+            } else {
+                (&mut self.parked_bytes, &mut self.moving_bytes)
+            };
             *from -= producer.bytes;
             *to += producer.bytes;
             if let Holder::Client(link) = producer.holder {
@@ -263,8 +401,17 @@ impl Gateway {
             && let Some(outgoing) = producer.queue.get(producer.sent)
         {
             if !outgoing.is_answered {
-                let (number, resumes) = (producer.first_number + producer.sent as u64, std::mem::take(&mut producer.resumes));
-                let send = Send { producer: id, number, resumes, part: outgoing.part, bytes: outgoing.bytes.clone() };
+                let (number, resumes) = (
+                    producer.first_number + producer.sent as u64,
+                    std::mem::take(&mut producer.resumes),
+                );
+                let send = Send {
+                    producer: id,
+                    number,
+                    resumes,
+                    part: outgoing.part,
+                    bytes: outgoing.bytes.clone(),
+                };
                 self.outbox.push((via, channel, Request::Send(send)));
             }
             producer.sent += 1;
@@ -273,14 +420,24 @@ impl Gateway {
 
     /// Everything unanswered goes again on the next channel.
     pub(super) fn rewind(&mut self, id: ProducerId) {
-        let Some(producer) = self.producers.get_mut(&id) else { return };
-        producer.queue.iter_mut().take(producer.sent).for_each(|outgoing| outgoing.is_in_doubt = true);
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return;
+        };
+        producer
+            .queue
+            .iter_mut()
+            .take(producer.sent)
+            .for_each(|outgoing| outgoing.is_in_doubt = true);
         (producer.sent, producer.blocked) = (0, None);
     }
 
     pub(super) fn block(&mut self, id: ProducerId, number: u64, reason: String) {
-        let Some(producer) = self.producers.get_mut(&id) else { return };
-        producer.sent = producer.sent.min(number.saturating_sub(producer.first_number) as usize);
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return;
+        };
+        producer.sent = producer
+            .sent
+            .min(number.saturating_sub(producer.first_number) as usize);
         // It starts again with one, so that a trickle of room does not cost a flood of resends.
         (producer.blocked, producer.window) = (Some(reason), producer.sent + 1);
         self.stir(Member::Producer(id));
@@ -293,29 +450,59 @@ impl Gateway {
         }
     }
 
-    pub(super) fn answer_sends(&mut self, id: ProducerId, first: u64, last: u64, fault: Option<&Fault>, cx: &mut Context) {
-        let Some(producer) = self.producers.get_mut(&id) else { return };
-        let start = (first.saturating_sub(producer.first_number) as usize).min(producer.queue.len());
-        let end = (last.saturating_add(1).saturating_sub(producer.first_number) as usize).clamp(start, producer.queue.len());
+    pub(super) fn answer_sends(
+        &mut self,
+        id: ProducerId,
+        first: u64,
+        last: u64,
+        fault: Option<&Fault>,
+        cx: &mut Context,
+    ) {
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return;
+        };
+        let start =
+            (first.saturating_sub(producer.first_number) as usize).min(producer.queue.len());
+        let end = (last.saturating_add(1).saturating_sub(producer.first_number) as usize)
+            .clamp(start, producer.queue.len());
         let (holder, mut freed) = (producer.holder, 0);
         let (mut transacted, mut mirrored) = (Vec::new(), Vec::new());
-        for outgoing in producer.queue.range_mut(start..end).filter(|outgoing| !outgoing.is_answered) {
+        for outgoing in producer
+            .queue
+            .range_mut(start..end)
+            .filter(|outgoing| !outgoing.is_answered)
+        {
             outgoing.is_answered = true;
             freed += footprint(&std::mem::take(&mut outgoing.bytes));
             transacted.extend(outgoing.transaction());
             match holder {
-                Holder::Client(link) => self.notices.push((link, Notice::Sent(outgoing.ticket, outgoing.transaction(), fault.cloned().map(Box::new)))),
+                Holder::Client(link) => self.notices.push((
+                    link,
+                    Notice::Sent(
+                        outgoing.ticket,
+                        outgoing.transaction(),
+                        fault.cloned().map(Box::new),
+                    ),
+                )),
                 Holder::Mirror(_) => mirrored.push(outgoing.ticket),
- Holder::Nobody => {}
+                Holder::Nobody => {}
             }
         }
         producer.bytes -= freed;
-        *(if producer.is_parked { &mut self.parked_bytes } else { &mut self.moving_bytes }) -= freed;
+        *(if producer.is_parked {
+            &mut self.parked_bytes
+        } else {
+            &mut self.moving_bytes
+        }) -= freed;
         if fault.is_none() {
             producer.progressed_at = cx.now.steady;
             producer.window = producer.window.saturating_add(end - start);
         }
-        while producer.queue.pop_front_if(|outgoing| outgoing.is_answered).is_some() {
+        while producer
+            .queue
+            .pop_front_if(|outgoing| outgoing.is_answered)
+            .is_some()
+        {
             producer.first_number += 1;
             producer.sent = producer.sent.saturating_sub(1);
         }
@@ -326,7 +513,9 @@ impl Gateway {
             }
         }
         self.stir(Member::Producer(id));
-        transacted.into_iter().for_each(|transaction| self.send_answered(transaction, fault));
+        transacted
+            .into_iter()
+            .for_each(|transaction| self.send_answered(transaction, fault));
         if let Holder::Mirror(topic) = holder {
             self.mirrored(topic, &mirrored);
         }
@@ -335,15 +524,25 @@ impl Gateway {
     /// Returns whether it has more that can time out.
     pub(super) fn time_out_sends(&mut self, id: ProducerId, cx: &mut Context) -> bool {
         let timeout = millis(cx.config.send_timeout);
-        while let Some(producer) = self.producers.get(&id).filter(|producer| !matches!(producer.holder, Holder::Mirror(_)))
+        while let Some(producer) = self
+            .producers
+            .get(&id)
+            .filter(|producer| !matches!(producer.holder, Holder::Mirror(_)))
             && let Some(oldest) = producer.queue.front()
         {
             if cx.now.steady < oldest.since.max(producer.progressed_at) + timeout {
                 return true;
             }
             let mut fault = self.why_waiting(producer);
-            let fate = if oldest.is_in_doubt || producer.sent > 0 { "may or may not have been stored" } else { "was not stored" };
-            fault.text = format!("{}; the message waited {} ms (`sendTimeout`) and {fate}", fault.text, timeout);
+            let fate = if oldest.is_in_doubt || producer.sent > 0 {
+                "may or may not have been stored"
+            } else {
+                "was not stored"
+            };
+            fault.text = format!(
+                "{}; the message waited {} ms (`sendTimeout`) and {fate}",
+                fault.text, timeout
+            );
             let number = producer.first_number;
             self.answer_sends(id, number, number, Some(&fault), cx);
         }
@@ -352,7 +551,9 @@ impl Gateway {
 
     /// What it has taken still goes out. [`Notice::Closed`] follows.
     pub fn close_producer(&mut self, id: ProducerId, in_good_order: bool) -> bool {
-        let Some(producer) = self.producers.get_mut(&id) else { return false };
+        let Some(producer) = self.producers.get_mut(&id) else {
+            return false;
+        };
         producer.closing = Some(in_good_order);
         self.stir(Member::Producer(id));
         true
@@ -360,15 +561,31 @@ impl Gateway {
 
     /// Closes a producer whose holder has moved on, and must not hear of it again.
     pub(super) fn disown_producer(&mut self, id: ProducerId) {
-        self.producers.entry(id).and_modify(|producer| producer.holder = Holder::Nobody);
+        self.producers
+            .entry(id)
+            .and_modify(|producer| producer.holder = Holder::Nobody);
         self.close_producer(id, false);
     }
 
     fn finish_closing(&mut self, id: ProducerId, cx: &Context) {
-        let Some(in_good_order) = self.producers.get(&id).and_then(|producer| producer.closing) else { return };
-        let Some(producer) = self.producers.remove(&id) else { return };
+        let Some(in_good_order) = self
+            .producers
+            .get(&id)
+            .and_then(|producer| producer.closing)
+        else {
+            return;
+        };
+        let Some(producer) = self.producers.remove(&id) else {
+            return;
+        };
         let own = (producer.own_number > 0).then_some(Series(cx.config.broker.0, id));
-        let ended: Vec<Series> = producer.last_numbered.filter(|_| in_good_order).map(|(series, _)| series).into_iter().chain(own).collect();
+        let ended: Vec<Series> = producer
+            .last_numbered
+            .filter(|_| in_good_order)
+            .map(|(series, _)| series)
+            .into_iter()
+            .chain(own)
+            .collect();
         if !ended.is_empty() {
             self.request(producer.route, Request::Forget(ended));
         }
@@ -379,7 +596,9 @@ impl Gateway {
 
     pub(super) fn fail_producer(&mut self, id: ProducerId, fault: &Fault, cx: &mut Context) {
         self.answer_sends(id, 0, u64::MAX, Some(fault), cx);
-        let Some(producer) = self.producers.remove(&id) else { return };
+        let Some(producer) = self.producers.remove(&id) else {
+            return;
+        };
         self.leave(producer.route, Member::Producer(id));
         match (producer.holder, producer.closing) {
             (Holder::Mirror(topic), None) => self.fail_mirror(topic, fault, cx),

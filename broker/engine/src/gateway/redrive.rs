@@ -45,18 +45,46 @@ impl Redrive {
 impl Gateway {
     pub(super) fn inform(&mut self, decision: Decision, cx: &mut Context) {
         let (transaction, participants) = (decision.transaction, decision.participants.clone());
-        if self.redrive.informing.get(&transaction).is_some_and(|informing| informing.unanswered > 0) {
+        if self
+            .redrive
+            .informing
+            .get(&transaction)
+            .is_some_and(|informing| informing.unanswered > 0)
+        {
             return;
         }
-        self.redrive.informing.insert(transaction, Informing { decision, unanswered: participants.len(), all_confirmed: true });
+        self.redrive.informing.insert(
+            transaction,
+            Informing {
+                decision,
+                unanswered: participants.len(),
+                all_confirmed: true,
+            },
+        );
         for address in participants {
-            self.start_errand(&address, Question::Decide { transaction, commit: true }, Purpose::Inform(transaction), None, cx);
+            self.start_errand(
+                &address,
+                Question::Decide {
+                    transaction,
+                    commit: true,
+                },
+                Purpose::Inform(transaction),
+                None,
+                cx,
+            );
         }
     }
 
     /// A decision that a participant has not confirmed stays, and the next scan takes it up again.
-    pub(super) fn informed(&mut self, transaction: TransactionId, confirmed: bool, cx: &mut Context) {
-        let Some(informing) = self.redrive.informing.get_mut(&transaction) else { return };
+    pub(super) fn informed(
+        &mut self,
+        transaction: TransactionId,
+        confirmed: bool,
+        cx: &mut Context,
+    ) {
+        let Some(informing) = self.redrive.informing.get_mut(&transaction) else {
+            return;
+        };
         informing.unanswered = informing.unanswered.saturating_sub(1);
         informing.all_confirmed &= confirmed;
         if informing.unanswered == 0 {
@@ -75,8 +103,15 @@ impl Gateway {
 
     /// Gives up telling the participants of the commit that prints as `id`. Returns whether there was one.
     pub fn abandon_decision(&mut self, id: &str, cx: &mut Context) -> bool {
-        let found = self.redrive.informing.keys().copied().find(|transaction| transaction.to_string() == id);
-        found.inspect(|transaction| self.forget_decision(*transaction, cx)).is_some()
+        let found = self
+            .redrive
+            .informing
+            .keys()
+            .copied()
+            .find(|transaction| transaction.to_string() == id);
+        found
+            .inspect(|transaction| self.forget_decision(*transaction, cx))
+            .is_some()
     }
 
     pub(super) fn look_for_decisions(&mut self, cx: &mut Context) {
@@ -88,7 +123,11 @@ impl Gateway {
     fn scan_from(&mut self, from: Key, cx: &mut Context) {
         let token = cx.token();
         self.redrive.scan = Some(token);
-        let read = Read::Scan { from, to: Key::last(DestinationId::SERVER, Kind::DECISION), max_bytes: 1 << 20 };
+        let read = Read::Scan {
+            from,
+            to: Key::last(DestinationId::SERVER, Kind::DECISION),
+            max_bytes: 1 << 20,
+        };
         cx.effects.push(Effect::Read { token, read });
     }
 
@@ -98,32 +137,55 @@ impl Gateway {
         }
         self.redrive.next_scan = cx.now.steady + SCAN_MILLIS;
         let Ok(page) = result else { return };
-        for decision in page.rows.iter().filter_map(|row| decode::<Decision>(&row.value)) {
+        for decision in page
+            .rows
+            .iter()
+            .filter_map(|row| decode::<Decision>(&row.value))
+        {
             if !decision.commit && decision.at + ABORT_KEPT_MILLIS < cx.now.wall {
                 self.forget_decision(decision.transaction, cx);
-            } else if decision.commit && !self.transactions.contains_key(&decision.transaction) && self.is_left_behind(&decision, cx) {
+            } else if decision.commit
+                && !self.transactions.contains_key(&decision.transaction)
+                && self.is_left_behind(&decision, cx)
+            {
                 self.inform(decision, cx);
             }
         }
-        page.next.into_iter().for_each(|next| self.scan_from(next, cx));
+        page.next
+            .into_iter()
+            .for_each(|next| self.scan_from(next, cx));
     }
 
     /// A living coordinator sees its own decision through. If another deleted the row before that one had
     /// heard its commit succeed, its retry could lose to an inquiry's abort, so others wait a while.
     fn is_left_behind(&self, decision: &Decision, cx: &Context) -> bool {
-        decision.transaction.session.0 == cx.config.broker.0 || decision.at + crate::millis(cx.config.send_timeout) + SCAN_MILLIS < cx.now.wall
+        decision.transaction.session.0 == cx.config.broker.0
+            || decision.at + crate::millis(cx.config.send_timeout) + SCAN_MILLIS < cx.now.wall
     }
 
-    pub fn unfinished_commits<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = TransactionReport> + 'a {
-        let server = Address::Server { domain: cx.config.domain.clone(), server: cx.config.server.clone() };
-        self.redrive.informing.values().map(move |Informing { decision, .. }| TransactionReport {
-            id: decision.transaction.to_string(),
-            state: TransactionState::Committing,
-            coordinator: server.to_string(),
-            destinations: decision.participants.iter().map(Address::to_string).collect(),
-            sends: 0,
-            acknowledgements: 0,
-            since: decision.at,
-        })
+    pub fn unfinished_commits<'a>(
+        &'a self,
+        cx: &'a Context,
+    ) -> impl Iterator<Item = TransactionReport> + 'a {
+        let server = Address::Server {
+            domain: cx.config.domain.clone(),
+            server: cx.config.server.clone(),
+        };
+        self.redrive
+            .informing
+            .values()
+            .map(move |Informing { decision, .. }| TransactionReport {
+                id: decision.transaction.to_string(),
+                state: TransactionState::Committing,
+                coordinator: server.to_string(),
+                destinations: decision
+                    .participants
+                    .iter()
+                    .map(Address::to_string)
+                    .collect(),
+                sends: 0,
+                acknowledgements: 0,
+                since: decision.at,
+            })
     }
 }

@@ -9,12 +9,22 @@ use crate::{Command, Effect, Token};
 
 impl Owner {
     pub fn command(&mut self, token: Token, command: Command, cx: &mut Context) {
-        let (Command::Load(address) | Command::Purge(address) | Command::Close(address) | Command::Compact(address) | Command::Unsubscribe { topic: address, .. }) = &command else {
+        let (Command::Load(address)
+        | Command::Purge(address)
+        | Command::Close(address)
+        | Command::Compact(address)
+        | Command::Unsubscribe { topic: address, .. }) = &command
+        else {
             return;
         };
-        let slot = self.by_address.get(address).and_then(|id| self.slots.get_mut(id));
+        let slot = self
+            .by_address
+            .get(address)
+            .and_then(|id| self.slots.get_mut(id));
         let Some(slot) = slot.filter(|_| !self.stopping && !self.lease_lapsed) else {
-            let result = Err(format!("this broker does not run `{address}` now; check the name with `jmadmin list`, or try again"));
+            let result = Err(format!(
+                "this broker does not run `{address}` now; check the name with `jmadmin list`, or try again"
+            ));
             return cx.effects.push(Effect::Answer { token, result });
         };
         let id = slot.hosted.id;
@@ -29,9 +39,17 @@ impl Owner {
                 return self.stir(id);
             }
             (Stage::Running(destination), Command::Purge(_)) => Ok(destination.purge(cx)),
-            (Stage::Running(destination), Command::Unsubscribe { subscription, force, .. }) => {
-                destination.unsubscribe(&subscription, force, cx).map(|()| 1).map_err(|fault| fault.text)
-            }
+            (
+                Stage::Running(destination),
+                Command::Unsubscribe {
+                    subscription,
+                    force,
+                    ..
+                },
+            ) => destination
+                .unsubscribe(&subscription, force, cx)
+                .map(|()| 1)
+                .map_err(|fault| fault.text),
             (Stage::Running(_), _) => Ok(1),
             (_, command) => {
                 slot.commands.push((token, command));
@@ -44,7 +62,13 @@ impl Owner {
     }
 
     /// Decides a prepared transaction by hand. Returns false, answering nothing, if there is none.
-    pub fn resolve(&mut self, token: Token, transaction: &str, commit: bool, cx: &mut Context) -> bool {
+    pub fn resolve(
+        &mut self,
+        token: Token,
+        transaction: &str,
+        commit: bool,
+        cx: &mut Context,
+    ) -> bool {
         let mut resolved: Vec<DestinationId> = Vec::new();
         for (id, slot) in &mut self.slots {
             if let Stage::Running(destination) = &mut slot.stage
@@ -56,6 +80,8 @@ impl Owner {
         resolved.iter().for_each(|id| self.stir(*id));
         let result = Ok(resolved.len() as u64);
         let destination = resolved.first().and_then(|id| self.running(*id));
-        destination.map(|destination| destination.effect_when_synced(Effect::Answer { token, result }, cx)).is_some()
+        destination
+            .map(|destination| destination.effect_when_synced(Effect::Answer { token, result }, cx))
+            .is_some()
     }
 }

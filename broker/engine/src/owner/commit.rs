@@ -19,7 +19,11 @@ impl Owner {
         self.committing = std::mem::take(&mut self.dirty);
         let mut fences = Vec::with_capacity(self.committing.len());
         for id in &self.committing {
-            if let Some(destination) = self.slots.get_mut(id).and_then(|slot| slot.stage.destination_mut()) {
+            if let Some(destination) = self
+                .slots
+                .get_mut(id)
+                .and_then(|slot| slot.stage.destination_mut())
+            {
                 destination.write_changes(cx);
                 fences.push((*id, destination.epoch()));
             }
@@ -27,7 +31,8 @@ impl Owner {
         let mut batch = cx.writer.start();
         let keys = batch.puts.iter().map(|row| &row.key).chain(&batch.deletes);
         debug_assert!(
-            keys.map(|key| key.destination).all(|id| id == DestinationId::SERVER || self.committing.contains(&id)),
+            keys.map(|key| key.destination)
+                .all(|id| id == DestinationId::SERVER || self.committing.contains(&id)),
             "every destination that writes is fenced"
         );
         batch.fences = fences;
@@ -40,10 +45,18 @@ impl Owner {
             Ok(_) => self.store_fault = None,
             Err(error) => {
                 if self.store_fault.as_ref() != Some(error) {
-                    tracing::error!("a commit failed, so every destination will be read again from the store: {error}");
+                    tracing::error!(
+                        "a commit failed, so every destination will be read again from the store: {error}"
+                    );
                 }
                 self.store_fault = Some(error.clone());
-                self.reset(&format!("the store of server {} has failed: {error}", cx.config.server), cx);
+                self.reset(
+                    &format!(
+                        "the store of server {} has failed: {error}",
+                        cx.config.server
+                    ),
+                    cx,
+                );
             }
         }
         cx.writer.finish();
@@ -54,13 +67,19 @@ impl Owner {
     /// Memory no longer says what the store holds. Promises nothing more, and starts again from the store.
     pub(super) fn reset(&mut self, reason: &str, cx: &mut Context) {
         cx.writer.drop_destination_changes();
-for id in self.ids_where(|slot| !matches!(slot.stage, Stage::Inactive)) {
-            let Some(slot) = self.slots.get_mut(&id) else { continue };
+        for id in self.ids_where(|slot| !matches!(slot.stage, Stage::Inactive)) {
+            let Some(slot) = self.slots.get_mut(&id) else {
+                continue;
+            };
             slot.wake_at = Some(cx.now.wall + RELOAD_MILLIS);
             if let Stage::Running(destination) = &slot.stage {
                 slot.last_report = Some(Box::new(destination.report(cx)));
             }
-            cx.effects.extend(slot.closers.drain(..).map(|token| Effect::Answer { token, result: Err(reason.into()) }));
+            cx.effects
+                .extend(slot.closers.drain(..).map(|token| Effect::Answer {
+                    token,
+                    result: Err(reason.into()),
+                }));
             self.unload(id, &Closure::Unavailable(reason.into()), cx);
         }
     }
@@ -75,7 +94,7 @@ for id in self.ids_where(|slot| !matches!(slot.stage, Stage::Inactive)) {
         self.lease_until = Some(until);
         if self.lease_lapsed && cx.now.steady < until {
             self.lease_lapsed = false;
-self.stir_where(|slot| slot.wake_at.is_some() || !slot.commands.is_empty());
+            self.stir_where(|slot| slot.wake_at.is_some() || !slot.commands.is_empty());
         }
     }
 
@@ -83,13 +102,25 @@ self.stir_where(|slot| slot.wake_at.is_some() || !slot.commands.is_empty());
     pub fn check_lease(&mut self, cx: &mut Context) {
         if !self.lease_lapsed && self.lease_until.is_some_and(|until| until <= cx.now.steady) {
             self.lease_lapsed = true;
-            tracing::warn!("this broker's lease has run out; its destinations wait until it is renewed or another takes them over");
-            self.reset(&format!("a broker of server {} cannot renew its lease in the database", cx.config.server), cx);
+            tracing::warn!(
+                "this broker's lease has run out; its destinations wait until it is renewed or another takes them over"
+            );
+            self.reset(
+                &format!(
+                    "a broker of server {} cannot renew its lease in the database",
+                    cx.config.server
+                ),
+                cx,
+            );
         }
     }
 
     /// Answers other brokers' inquiries, except about transactions that this one is still deciding.
-    pub fn answer_inquiries(&mut self, is_undecided: impl Fn(TransactionId) -> bool, cx: &mut Context) {
+    pub fn answer_inquiries(
+        &mut self,
+        is_undecided: impl Fn(TransactionId) -> bool,
+        cx: &mut Context,
+    ) {
         self.inquiries.take_up(is_undecided, cx);
     }
 }

@@ -26,7 +26,8 @@ impl Decision {
 
     /// Inserts it unless there is one. The commit's rows then say which stands.
     pub fn propose(&self, cx: &mut Context) -> CommitNumber {
-        cx.writer.put_once(Self::key(self.transaction), encode(self));
+        cx.writer
+            .put_once(Self::key(self.transaction), encode(self));
         cx.writer.hurry()
     }
 
@@ -43,15 +44,33 @@ pub(super) struct Inquiries {
 }
 
 fn cannot_tell(seat: Seat, token: Token, why: &str, cx: &mut Context) {
-    cx.events.push((seat, Event::Answer(token, Box::new(Answer::No(FaultKind::Unavailable.because(why))))));
+    cx.events.push((
+        seat,
+        Event::Answer(
+            token,
+            Box::new(Answer::No(FaultKind::Unavailable.because(why))),
+        ),
+    ));
 }
 
 impl Inquiries {
-    pub fn ask(&mut self, seat: Seat, token: Token, transaction: TransactionId, store_id: &str, cx: &mut Context) {
+    pub fn ask(
+        &mut self,
+        seat: Seat,
+        token: Token,
+        transaction: TransactionId,
+        store_id: &str,
+        cx: &mut Context,
+    ) {
         if store_id == cx.config.store_id {
             self.new.push((seat, token, transaction));
         } else {
-            cannot_tell(seat, token, "the transaction was coordinated on another store", cx);
+            cannot_tell(
+                seat,
+                token,
+                "the transaction was coordinated on another store",
+                cx,
+            );
         }
     }
 
@@ -60,21 +79,39 @@ impl Inquiries {
             if is_undecided(transaction) {
                 cannot_tell(seat, token, "its coordinator is still collecting votes", cx);
             } else {
-                let abort = Decision { transaction, commit: false, at: cx.now.wall, participants: Vec::new() };
-                self.proposed.push((abort.propose(cx), seat, token, transaction));
+                let abort = Decision {
+                    transaction,
+                    commit: false,
+                    at: cx.now.wall,
+                    participants: Vec::new(),
+                };
+                self.proposed
+                    .push((abort.propose(cx), seat, token, transaction));
             }
         }
     }
 
     pub fn committed(&mut self, result: &Result<Vec<Row>, String>, cx: &mut Context) {
         let finished = cx.writer.finished();
-        for (_, seat, token, transaction) in self.proposed.extract_if(.., |(commit, ..)| *commit <= finished) {
-            let answer = match result.as_ref().ok().and_then(|rows| Decision::standing(transaction, rows)) {
+        for (_, seat, token, transaction) in self
+            .proposed
+            .extract_if(.., |(commit, ..)| *commit <= finished)
+        {
+            let answer = match result
+                .as_ref()
+                .ok()
+                .and_then(|rows| Decision::standing(transaction, rows))
+            {
                 Some(Decision { commit: true, .. }) => Answer::Yes,
-                Some(_) => Answer::No(FaultKind::RolledBack.because("its coordinator did not commit it")),
-                None => Answer::No(FaultKind::Unavailable.because("its coordinator's store has failed")),
+                Some(_) => {
+                    Answer::No(FaultKind::RolledBack.because("its coordinator did not commit it"))
+                }
+                None => {
+                    Answer::No(FaultKind::Unavailable.because("its coordinator's store has failed"))
+                }
             };
-            cx.events.push((seat, Event::Answer(token, Box::new(answer))));
+            cx.events
+                .push((seat, Event::Answer(token, Box::new(answer))));
         }
     }
 }

@@ -8,7 +8,10 @@ use super::Owner;
 use crate::context::{Context, Seat};
 use crate::destination::{Destination, Reading, Recovery};
 use crate::protocol::{Closure, Event, Traits};
-use crate::{Address, Command, DestinationReport, EVENTS_TOPIC, Effect, Hosted, Millis, Release, SNOOPER_TOPIC, Token, millis};
+use crate::{
+    Address, Command, DestinationReport, EVENTS_TOPIC, Effect, Hosted, Millis, Release,
+    SNOOPER_TOPIC, Token, millis,
+};
 
 /// Beyond this many idle destinations, the longest idle leave memory before their `timeout`.
 const MAX_IDLE: usize = 2048;
@@ -33,14 +36,18 @@ pub(super) enum Stage {
 impl Stage {
     pub fn destination(&self) -> Option<&Destination> {
         match self {
-            Self::Starting(destination) | Self::Running(destination) | Self::Closing(destination) => Some(destination),
+            Self::Starting(destination)
+            | Self::Running(destination)
+            | Self::Closing(destination) => Some(destination),
             _ => None,
         }
     }
 
     pub fn destination_mut(&mut self) -> Option<&mut Destination> {
         match self {
-            Self::Starting(destination) | Self::Running(destination) | Self::Closing(destination) => Some(destination),
+            Self::Starting(destination)
+            | Self::Running(destination)
+            | Self::Closing(destination) => Some(destination),
             _ => None,
         }
     }
@@ -75,7 +82,10 @@ impl Owner {
     pub fn host(&mut self, hosted: Hosted, cx: &mut Context) {
         let id = hosted.id;
         if let Some(slot) = self.slots.get_mut(&id) {
-            slot.stage.destination_mut().into_iter().for_each(|destination| destination.set_hosted(hosted.clone()));
+            slot.stage
+                .destination_mut()
+                .into_iter()
+                .for_each(|destination| destination.set_hosted(hosted.clone()));
             slot.hosted = hosted;
             return self.stir(id);
         }
@@ -105,15 +115,23 @@ impl Owner {
     }
 
     pub fn release(&mut self, id: DestinationId, why: Release, cx: &mut Context) {
-        let Some(slot) = self.slots.get_mut(&id) else { return cx.effects.push(Effect::Released(id)) };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return cx.effects.push(Effect::Released(id));
+        };
         slot.leaving = Some(why);
         if self.by_address.get(&slot.hosted.address) == Some(&id) {
             self.by_address.remove(&slot.hosted.address);
         }
-        let is_dirty = slot.stage.destination_mut().is_some_and(Destination::is_dirty) || self.dirty.contains(&id);
+        let is_dirty = slot
+            .stage
+            .destination_mut()
+            .is_some_and(Destination::is_dirty)
+            || self.dirty.contains(&id);
         match why {
             // Its changes may be half of a transaction, so they cannot be dropped alone.
-            Release::Lost if is_dirty => self.reset("this broker has lost a destination to another", cx),
+            Release::Lost if is_dirty => {
+                self.reset("this broker has lost a destination to another", cx)
+            }
             Release::Lost => self.unload(id, &Closure::Reopen, cx),
             Release::HandOver | Release::Deleted => {}
         }
@@ -122,7 +140,7 @@ impl Owner {
 
     pub fn stop(&mut self) {
         self.stopping = true;
-self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
+        self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -130,11 +148,16 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
     }
 
     pub(super) fn seat_at(&mut self, id: DestinationId, seat: Seat, cx: &mut Context) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
         let trouble = if self.stopping {
             Some(format!("server {} is stopping", cx.config.server))
         } else if self.lease_lapsed {
-            Some(format!("a broker of server {} cannot renew its lease in the database", cx.config.server))
+            Some(format!(
+                "a broker of server {} cannot renew its lease in the database",
+                cx.config.server
+            ))
         } else {
             slot.fault.clone().filter(|_| cx.now.wall < slot.retry_at)
         };
@@ -149,9 +172,12 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
     }
 
     fn set_stage(&mut self, id: DestinationId, stage: Stage) -> Stage {
-        let Some(slot) = self.slots.get_mut(&id) else { return stage };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return stage;
+        };
         let earlier = std::mem::replace(&mut slot.stage, stage);
-        self.in_transit = self.in_transit + usize::from(slot.stage.is_in_transit()) - usize::from(earlier.is_in_transit());
+        self.in_transit = self.in_transit + usize::from(slot.stage.is_in_transit())
+            - usize::from(earlier.is_in_transit());
         let is_running = |stage: &Stage| usize::from(matches!(stage, Stage::Running(_)));
         self.active = self.active + is_running(&slot.stage) - is_running(&earlier);
         if let Some(since) = slot.idle_since.take() {
@@ -165,8 +191,15 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
         self.to_activate.push(id);
     }
 
-    pub fn activated(&mut self, id: DestinationId, result: Result<Epoch, String>, cx: &mut Context) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
+    pub fn activated(
+        &mut self,
+        id: DestinationId,
+        result: Result<Epoch, String>,
+        cx: &mut Context,
+    ) {
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
         self.stirred.push(id);
         if slot.stale_activations > 0 {
             slot.stale_activations -= 1;
@@ -181,31 +214,43 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
         }
     }
 
-    pub fn read(&mut self, id: DestinationId, reading: Reading, result: Result<Page, String>, cx: &mut Context) {
+    pub fn read(
+        &mut self,
+        id: DestinationId,
+        reading: Reading,
+        result: Result<Page, String>,
+        cx: &mut Context,
+    ) {
         self.stir(id);
-        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
         match (&mut slot.stage, reading) {
             (Stage::Running(destination), reading) => destination.on_read(reading, result, cx),
-            (Stage::Loading(recovery), Reading::Recovery) => match result.map(|page| recovery.take_page(page, cx)) {
-                Ok(Ok(false)) => {}
-                Ok(Ok(true)) => {
-                    let hosted = slot.hosted.clone();
-                    if let Stage::Loading(recovery) = self.set_stage(id, Stage::Inactive) {
-                        let mut destination = recovery.finish(cx);
-                        destination.set_hosted(hosted);
-                        self.set_stage(id, Stage::Starting(Box::new(destination)));
-                        self.dirty.insert(id);
+            (Stage::Loading(recovery), Reading::Recovery) => {
+                match result.map(|page| recovery.take_page(page, cx)) {
+                    Ok(Ok(false)) => {}
+                    Ok(Ok(true)) => {
+                        let hosted = slot.hosted.clone();
+                        if let Stage::Loading(recovery) = self.set_stage(id, Stage::Inactive) {
+                            let mut destination = recovery.finish(cx);
+                            destination.set_hosted(hosted);
+                            self.set_stage(id, Stage::Starting(Box::new(destination)));
+                            self.dirty.insert(id);
+                        }
                     }
+                    Ok(Err(damage)) => self.fail(id, &damage, 20 * RETRY_MILLIS, cx),
+                    Err(error) => self.fail(id, &error, RETRY_MILLIS, cx),
                 }
-                Ok(Err(damage)) => self.fail(id, &damage, 20 * RETRY_MILLIS, cx),
-                Err(error) => self.fail(id, &error, RETRY_MILLIS, cx),
-            },
+            }
             _ => {}
         }
     }
 
     fn fail(&mut self, id: DestinationId, error: &str, retry_after: Millis, cx: &mut Context) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
         let fault = format!("`{}` cannot be loaded: {error}", slot.hosted.address);
         if slot.fault.as_ref() != Some(&fault) && slot.leaving.is_none() {
             tracing::error!("{fault}");
@@ -213,7 +258,10 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
         slot.retry_at = cx.now.wall + retry_after;
         (slot.fault, slot.wake_at) = (Some(fault.clone()), Some(slot.retry_at));
         for (token, _) in std::mem::take(&mut slot.commands) {
-            cx.effects.push(Effect::Answer { token, result: Err(fault.clone()) });
+            cx.effects.push(Effect::Answer {
+                token,
+                result: Err(fault.clone()),
+            });
         }
         self.unload(id, &Closure::Unavailable(fault), cx);
     }
@@ -221,11 +269,17 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
     /// Drops a destination from memory as it is, and closes its channels.
     pub(super) fn unload(&mut self, id: DestinationId, closure: &Closure, cx: &mut Context) {
         let earlier = self.set_stage(id, Stage::Inactive);
-        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
         match earlier {
-            Stage::Activating if self.to_activate.contains(&id) => self.to_activate.retain(|other| *other != id),
+            Stage::Activating if self.to_activate.contains(&id) => {
+                self.to_activate.retain(|other| *other != id)
+            }
             Stage::Activating => slot.stale_activations += 1,
-            Stage::Starting(destination) | Stage::Running(destination) | Stage::Closing(destination) => destination.discard(cx),
+            Stage::Starting(destination)
+            | Stage::Running(destination)
+            | Stage::Closing(destination) => destination.discard(cx),
             Stage::Inactive | Stage::Loading(_) => {}
         }
         if !cx.reads.is_empty() {
@@ -241,15 +295,25 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
     /// Starts taking a running destination out of memory. Its channels stay until that is synced, so
     /// that every send it took is answered.
     pub(super) fn close(&mut self, id: DestinationId, whole: bool, cx: &mut Context) {
-        if !self.slots.get(&id).is_some_and(|slot| matches!(slot.stage, Stage::Running(_))) {
+        if !self
+            .slots
+            .get(&id)
+            .is_some_and(|slot| matches!(slot.stage, Stage::Running(_)))
+        {
             return;
         }
-        let Stage::Running(mut destination) = self.set_stage(id, Stage::Inactive) else { return };
+        let Stage::Running(mut destination) = self.set_stage(id, Stage::Inactive) else {
+            return;
+        };
         destination.close(whole, cx);
         if let Some(slot) = self.slots.get_mut(&id) {
             let report = destination.report(cx);
             let is_busy = destination.idle_since().is_none();
-            slot.wake_at = if is_busy && !slot.closers.is_empty() && report.consumers == 0 { Some(0) } else { destination.next_duty() };
+            slot.wake_at = if is_busy && !slot.closers.is_empty() && report.consumers == 0 {
+                Some(0)
+            } else {
+                destination.next_duty()
+            };
             slot.last_report = Some(Box::new(report));
         }
         self.set_stage(id, Stage::Closing(destination));
@@ -273,14 +337,21 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
             && !self.stopping
             && let Some(id) = self.unvisited.pop_front()
         {
-            if self.slots.get(&id).is_some_and(|slot| matches!(slot.stage, Stage::Inactive) && slot.last_report.is_none() && slot.leaving.is_none()) {
+            if self.slots.get(&id).is_some_and(|slot| {
+                matches!(slot.stage, Stage::Inactive)
+                    && slot.last_report.is_none()
+                    && slot.leaving.is_none()
+            }) {
                 self.activate(id);
             }
         }
         while self.idle.len() > MAX_IDLE
             && let Some((_, id)) = self.idle.pop_first()
         {
-            if self.running(id).is_some_and(|destination| destination.idle_since().is_some()) {
+            if self
+                .running(id)
+                .is_some_and(|destination| destination.idle_since().is_some())
+            {
                 self.close(id, true, cx);
             }
         }
@@ -295,13 +366,16 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
         }
         self.evict(cx);
         if !self.to_activate.is_empty() {
-            cx.effects.push(Effect::Activate(std::mem::take(&mut self.to_activate)));
+            cx.effects
+                .push(Effect::Activate(std::mem::take(&mut self.to_activate)));
         }
         self.address_events(cx);
     }
 
     fn advance_slot(&mut self, id: DestinationId, cx: &mut Context) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
         slot.stirred = false;
         let is_ending = self.stopping || slot.leaving.is_some();
         match &mut slot.stage {
@@ -322,7 +396,11 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
             Stage::Closing(destination) => {
                 destination.keep_promises(cx);
                 if destination.is_synced(cx) {
-                    let closure = if slot.leaving == Some(Release::Deleted) { Closure::Deleted } else { Closure::Reopen };
+                    let closure = if slot.leaving == Some(Release::Deleted) {
+                        Closure::Deleted
+                    } else {
+                        Closure::Reopen
+                    };
                     self.unload(id, &closure, cx);
                 }
             }
@@ -330,16 +408,28 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
     }
 
     fn advance_inactive(&mut self, id: DestinationId, cx: &mut Context) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
-        cx.effects.extend(slot.closers.drain(..).map(|token| Effect::Answer { token, result: Ok(1) }));
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
+        cx.effects
+            .extend(slot.closers.drain(..).map(|token| Effect::Answer {
+                token,
+                result: Ok(1),
+            }));
         if let Some(why) = slot.leaving {
             if !self.committing.contains(&id) && slot.stale_activations == 0 {
                 self.forget(id, why, cx);
             }
             return;
         }
-        let wake_at = if slot.seats.is_empty() && slot.commands.is_empty() { slot.wake_at } else { Some(0) };
-        let Some(wake_at) = wake_at.filter(|_| !self.stopping && !self.lease_lapsed) else { return };
+        let wake_at = if slot.seats.is_empty() && slot.commands.is_empty() {
+            slot.wake_at
+        } else {
+            Some(0)
+        };
+        let Some(wake_at) = wake_at.filter(|_| !self.stopping && !self.lease_lapsed) else {
+            return;
+        };
         if wake_at <= cx.now.wall {
             slot.wake_at = None;
             self.activate(id);
@@ -349,41 +439,79 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
     }
 
     fn forget(&mut self, id: DestinationId, why: Release, cx: &mut Context) {
-        let Some(slot) = self.slots.remove(&id) else { return };
+        let Some(slot) = self.slots.remove(&id) else {
+            return;
+        };
         if self.by_address.get(&slot.hosted.address) == Some(&id) {
             self.by_address.remove(&slot.hosted.address);
         }
-        slot.timer.into_iter().for_each(|at| _ = self.timers.remove(&(at, id)));
+        slot.timer
+            .into_iter()
+            .for_each(|at| _ = self.timers.remove(&(at, id)));
         for seat in slot.seats {
-            self.close_seat(seat, if why == Release::Deleted { Closure::Deleted } else { Closure::Reopen }, cx);
+            self.close_seat(
+                seat,
+                if why == Release::Deleted {
+                    Closure::Deleted
+                } else {
+                    Closure::Reopen
+                },
+                cx,
+            );
         }
         for (token, _) in slot.commands {
-            cx.effects.push(Effect::Answer { token, result: Err(format!("`{}` has left this broker; try again", slot.hosted.address)) });
+            cx.effects.push(Effect::Answer {
+                token,
+                result: Err(format!(
+                    "`{}` has left this broker; try again",
+                    slot.hosted.address
+                )),
+            });
         }
-        cx.effects.push(if cx.has_ended(&slot.hosted.address) { Effect::DeleteTemporary(id) } else { Effect::Released(id) });
+        cx.effects.push(if cx.has_ended(&slot.hosted.address) {
+            Effect::DeleteTemporary(id)
+        } else {
+            Effect::Released(id)
+        });
     }
 
     fn start_running(&mut self, id: DestinationId, cx: &mut Context) {
-        let Stage::Starting(destination) = self.set_stage(id, Stage::Inactive) else { return };
-        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Stage::Starting(destination) = self.set_stage(id, Stage::Inactive) else {
+            return;
+        };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
         (slot.fault, slot.last_report) = (None, None);
-        cx.events.extend(slot.seats.iter().map(|seat| (*seat, Event::Opened(destination.opening()))));
+        cx.events.extend(
+            slot.seats
+                .iter()
+                .map(|seat| (*seat, Event::Opened(destination.opening()))),
+        );
         let commands = std::mem::take(&mut slot.commands);
         self.set_stage(id, Stage::Running(destination));
         self.stir(id);
-        commands.into_iter().for_each(|(token, command)| self.command(token, command, cx));
+        commands
+            .into_iter()
+            .for_each(|(token, command)| self.command(token, command, cx));
     }
 
     fn advance_running(&mut self, id: DestinationId, cx: &mut Context) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
-        let Stage::Running(destination) = &mut slot.stage else { return };
+        let Some(slot) = self.slots.get_mut(&id) else {
+            return;
+        };
+        let Stage::Running(destination) = &mut slot.stage else {
+            return;
+        };
         destination.advance(cx);
         if destination.is_dirty() {
             self.dirty.insert(id);
             cx.writer.eventually(cx.now.steady);
         }
         if let Address::System { name, .. } = &slot.hosted.address
-            && let Some(topic) = [EVENTS_TOPIC, SNOOPER_TOPIC].into_iter().find(|topic| topic == name)
+            && let Some(topic) = [EVENTS_TOPIC, SNOOPER_TOPIC]
+                .into_iter()
+                .find(|topic| topic == name)
         {
             if destination.has_subscribers() {
                 cx.announcements.entry(topic).or_default();
@@ -391,17 +519,27 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
                 cx.announcements.remove(topic);
             }
         }
-        let is_awaited = matches!(slot.hosted.address, Address::System { .. }) && destination.has_subscribers() && slot.hosted.kind == waypost_settings::DestinationKind::Topic;
-        let has_duty = destination.next_duty().is_some_and(|at| at < cx.now.wall + IMMINENT_MILLIS);
-        let idle_since = destination.idle_since().filter(|_| !has_duty && !is_awaited && !slot.hosted.address.is_temporary());
+        let is_awaited = matches!(slot.hosted.address, Address::System { .. })
+            && destination.has_subscribers()
+            && slot.hosted.kind == waypost_settings::DestinationKind::Topic;
+        let has_duty = destination
+            .next_duty()
+            .is_some_and(|at| at < cx.now.wall + IMMINENT_MILLIS);
+        let idle_since = destination
+            .idle_since()
+            .filter(|_| !has_duty && !is_awaited && !slot.hosted.address.is_temporary());
         let timeout = millis(slot.hosted.settings.timeout);
-        let leaves_at = idle_since.filter(|_| timeout > 0).map(|since| since + timeout);
+        let leaves_at = idle_since
+            .filter(|_| timeout > 0)
+            .map(|since| since + timeout);
         if destination.is_exhausted() || leaves_at.is_some_and(|at| at <= cx.now.wall) {
             return self.close(id, true, cx);
         }
         let deadline = destination.deadline().into_iter().chain(leaves_at).min();
         if slot.idle_since != idle_since {
-            slot.idle_since.into_iter().for_each(|since| _ = self.idle.remove(&(since, id)));
+            slot.idle_since
+                .into_iter()
+                .for_each(|since| _ = self.idle.remove(&(since, id)));
             slot.idle_since = idle_since;
             self.idle.extend(idle_since.map(|since| (since, id)));
         }
@@ -410,26 +548,57 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
 
     /// A timer that is earlier than needed does no harm, so it only ever moves forward by firing.
     fn set_timer(&mut self, id: DestinationId, at: Millis) {
-        let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.timer.is_none_or(|set| at < set)) else { return };
-        slot.timer.replace(at).into_iter().for_each(|later| _ = self.timers.remove(&(later, id)));
+        let Some(slot) = self
+            .slots
+            .get_mut(&id)
+            .filter(|slot| slot.timer.is_none_or(|set| at < set))
+        else {
+            return;
+        };
+        slot.timer
+            .replace(at)
+            .into_iter()
+            .for_each(|later| _ = self.timers.remove(&(later, id)));
         self.timers.insert((at, id));
     }
 
     /// On the wall clock.
     pub fn deadline(&self) -> Option<Millis> {
-        let may_load = !self.unvisited.is_empty() && self.in_transit < BACKGROUND_LOADS && !self.lease_lapsed && !self.stopping;
-        if may_load || !self.stirred.is_empty() { Some(0) } else { self.timers.first().map(|(at, _)| *at) }
+        let may_load = !self.unvisited.is_empty()
+            && self.in_transit < BACKGROUND_LOADS
+            && !self.lease_lapsed
+            && !self.stopping;
+        if may_load || !self.stirred.is_empty() {
+            Some(0)
+        } else {
+            self.timers.first().map(|(at, _)| *at)
+        }
     }
 
     fn publish_announcements(&mut self, cx: &mut Context) {
         for topic in [EVENTS_TOPIC, SNOOPER_TOPIC] {
-            let Some(messages) = cx.announcements.get_mut(topic).filter(|messages| !messages.is_empty()).map(std::mem::take) else {
+            let Some(messages) = cx
+                .announcements
+                .get_mut(topic)
+                .filter(|messages| !messages.is_empty())
+                .map(std::mem::take)
+            else {
                 continue;
             };
-            let id = self.by_address.get(&Address::system(topic, &cx.config)).copied();
+            let id = self
+                .by_address
+                .get(&Address::system(topic, &cx.config))
+                .copied();
             if let Some(destination) = id.and_then(|id| self.running(id)) {
                 for message in messages {
-                    destination.publish(Traits { priority: 4, ..Traits::default() }, message, cx);
+                    destination.publish(
+                        Traits {
+                            priority: 4,
+                            ..Traits::default()
+                        },
+                        message,
+                        cx,
+                    );
                 }
             }
         }
@@ -437,9 +606,20 @@ self.stir_where(|slot| !matches!(slot.stage, Stage::Inactive));
 
     /// Brings the cache back within its budget, oldest segments first.
     fn evict(&mut self, cx: &mut Context) {
-        let Some(excess) = cx.cache.bytes().checked_sub(cx.memory_share() * 4).filter(|excess| *excess > 0) else { return };
+        let Some(excess) = cx
+            .cache
+            .bytes()
+            .checked_sub(cx.memory_share() * 4)
+            .filter(|excess| *excess > 0)
+        else {
+            return;
+        };
         for cached in cx.cache.oldest(excess + cx.memory_share() / 8) {
-            if let Some(Stage::Running(destination)) = self.slots.get_mut(&cached.destination).map(|slot| &mut slot.stage) {
+            if let Some(Stage::Running(destination)) = self
+                .slots
+                .get_mut(&cached.destination)
+                .map(|slot| &mut slot.stage)
+            {
                 destination.evict(cached.first, cx);
                 if destination.is_dirty() {
                     self.dirty.insert(cached.destination);
