@@ -25,6 +25,9 @@ export async function call(method, path, query = {}, body, headers) {
   return answer;
 }
 
+/** @type {(status: Status) => string[]} */
+export const liveServers = ({ brokers }) => [...new Set(brokers.filter(({ up }) => up).map(({ server }) => server))];
+
 /** @type {(path: string[], query?: Query) => Promise<any>} */
 export const get = (path, query) => call("GET", path, query);
 

@@ -1,6 +1,6 @@
 // One destination: why it is as it is, its messages, consumers and settings.
 
-import { call, get } from "../api.js";
+import { call, get, liveServers } from "../api.js";
 import { Chart, Rates } from "../chart.js";
 import { ask } from "../dialog.js";
 import { badge, button, card, code, figure, heading, html, pageLink, refresh, search, update } from "../dom.js";
@@ -15,8 +15,9 @@ const BROWSED = 25;
  * The buttons that act on a destination.
  * @param {string} name
  * @param {() => void} changed Called when its messages may have changed.
+ * @param {() => string[]} otherServers
  */
-function actions(name, changed) {
+function actions(name, changed, otherServers) {
   const path = ["destinations", name];
   const sendFields = [
     { name: "body", label: "Text", rows: 4 },
@@ -39,6 +40,14 @@ function actions(name, changed) {
         return done(answer.count);
       }),
     );
+  const move = () => {
+    const fields = [{ name: "to", label: "New home", choices: otherServers(), required: true }];
+    const text = "Its messages, subscriptions and settings go with it, while clients work.";
+    ask({ title: `Move ${name}`, text, fields, verb: "Move" }, async ({ to }) => {
+      await call("POST", [...path, "move"], { to });
+      return `Moved to ${to}.`;
+    });
+  };
   const force = { name: "force", label: "If it has messages, consumers or forwards", choices: ["Keep it", "Delete them too"] };
   const remove = () =>
     ask({ title: `Delete ${name}?`, fields: [force], verb: "Delete", danger: true }, async (values) => {
@@ -51,6 +60,7 @@ function actions(name, changed) {
     command("Purge", "Every message that no consumer holds is lost.", (purged) => `Purged ${counted(purged, "message")}.`),
     command("Compact", "This gives the space of consumed messages back now.", () => "Compacted."),
     command("Close", "It leaves memory, and returns when it is next used.", () => "Closed."),
+    button("Move", move),
     button("Delete", remove, "danger"),
   ];
 }
@@ -105,12 +115,14 @@ export const destination = (query) => {
     browsedWith = undefined;
     refresh();
   };
+  /** @type {string[]} */
+  let otherServers = [];
   const messageCard = card(`First ${BROWSED} messages`, messages.element, selector, button("Refresh", browseAgain));
   const subscriptionCard = card("Subscriptions", subscriptions.element);
   messageCard.hidden = subscriptionCard.hidden = true;
   return {
     parts: [
-      heading(title, place, ...actions(name, browseAgain)),
+      heading(title, place, ...actions(name, browseAgain, () => otherServers)),
       card("Why", why),
       figures,
       html("div", { class: "columns" }, flow.element, depth.element),
@@ -119,10 +131,11 @@ export const destination = (query) => {
       card("Consumers", consumers.element),
       card("Settings", settings.element),
     ],
-    async load() {
+    async load(status) {
       const detail = await get(["destinations", name]);
       /** @type {{text: string, stuck: boolean}[]} */
       const findings = detail.findings;
+      otherServers = liveServers(status).filter((server) => server !== detail.server);
       update(title, detail.name);
       update(place, badge(detail.kind), " ", code(detail.address), ` at ${detail.server}`);
       update(why, ...findings.map(({ text, stuck }) => html("li", { class: stuck && "stuck" }, text)));

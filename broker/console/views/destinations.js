@@ -1,6 +1,6 @@
 // Every queue and topic of the domain.
 
-import { call, get } from "../api.js";
+import { call, get, liveServers } from "../api.js";
 import { ask } from "../dialog.js";
 import { badge, button, card, choice, destinationLink, heading, search } from "../dom.js";
 import { age, count, pairs, size } from "../format.js";
@@ -54,8 +54,8 @@ export const destinations = (query) => {
       heading("Destinations", "Queues and topics, wherever they live.", button("New destination", () => create(servers), "primary")),
       card("Queues and topics", [table.element, pager.element], filter, show, sort),
     ],
-    async load({ brokers }) {
-      servers = [...new Set(brokers.filter(({ up }) => up).map(({ server }) => server))];
+    async load(status) {
+      servers = liveServers(status);
       const only = ["stuck", "system"].includes(show.value) ? { [show.value]: true } : { kind: show.value };
       const listing = await get(["destinations"], pager.query({ ...only, search: filter.value, sort: sort.value, cached: true }));
       table.show(listing);

@@ -1,6 +1,6 @@
 // The first page: what is stuck, and how the domain is doing.
 
-import { call, get } from "../api.js";
+import { call, get, liveServers } from "../api.js";
 import { Chart, Rates } from "../chart.js";
 import { ask } from "../dialog.js";
 import { badge, button, card, code, destinationLink, figure, heading, html, update } from "../dom.js";
@@ -16,6 +16,28 @@ function shutDown({ server }) {
   ask({ title: `Shut down ${server}?`, text, verb: "Shut down", danger: true }, async () => {
     await call("POST", ["servers", server, "shutdown"]);
     return `${server} is shutting down.`;
+  });
+}
+
+/**
+ * @param {Broker} broker
+ * @param {string[]} servers
+ */
+function drain({ server }, servers) {
+  const fields = [{ name: "to", label: "New home", choices: servers.filter((other) => other !== server), required: true }];
+  const text = "All its destinations move, with their messages, while clients work.";
+  ask({ title: `Drain ${server}`, text, fields, verb: "Drain" }, async ({ to }) => {
+    const moved = await call("POST", ["servers", server, "drain"], { to });
+    return `Moved ${counted(moved.count, "destination")} to ${to}.`;
+  });
+}
+
+/** @param {Broker} broker */
+function backUp({ server }) {
+  const text = "This downloads a consistent copy of its SQLite store, for jmserv --replace.";
+  ask({ title: `Back up ${server}`, text, verb: "Download" }, async () => {
+    html("a", { href: `v1/servers/${encodeURIComponent(server)}/backup`, download: `${server}.backup` }).click();
+    return "The download has been asked for.";
   });
 }
 
@@ -48,6 +70,13 @@ export function overview() {
   const [map, rates] = [new DomainMap(), new Rates()];
   const [flow, depth] = [new Chart("Messages a second", ["in", "out"]), new Chart("Messages waiting", ["depth"])];
   let hasRates = false;
+  /** @type {string[]} */
+  let servers = [];
+  /** @param {Broker} broker */
+  const actions = (broker) =>
+    broker.up
+      ? [button("Back up", () => backUp(broker)), button("Drain", () => drain(broker, servers)), button("Shut down", () => shutDown(broker), "danger")]
+      : button("Forget", () => forget(broker), "danger");
   /** @type {Table<Broker>} */
   const table = new Table("", ({ server, id }) => `${server} ${id}`, [
     ["Server", ({ server }) => html("b", {}, server)],
@@ -56,7 +85,7 @@ export function overview() {
     ["Store", ({ store }) => store],
     ["Up for", ({ started }) => age(started), "number"],
     ["In memory", ({ up, memoryBytes }) => up && size(memoryBytes), "number"],
-    ["", (broker) => (broker.up ? button("Shut down", () => shutDown(broker)) : button("Forget", () => forget(broker))), "number"],
+    ["", actions, "number"],
   ]);
   return {
     parts: [
@@ -66,7 +95,9 @@ export function overview() {
       html("div", { class: "columns" }, flow.element, depth.element),
       card("Brokers", table.element),
     ],
-    async load({ domain, brokers }) {
+    async load(status) {
+      const { domain, brokers } = status;
+      servers = liveServers(status);
       /** @type {(of: (broker: Broker) => number) => number} */
       const sum = (of) => brokers.reduce((total, broker) => total + of(broker), 0);
       const incoming = sum(({ id, enqueued }) => rates.of(`in ${id}`, enqueued) ?? 0);
