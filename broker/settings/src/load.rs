@@ -31,7 +31,17 @@ impl Settings {
     /// Reads and checks every source. The caller logs [`Settings::warnings`].
     pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
         let mut settings = Self::default();
-        for entry in sources.entries()? {
+        let entries = sources.entries()?;
+        let is_from_file = |entry: &Entry| matches!(entry.origin, Origin::File { .. });
+        if let Some(path) = sources
+            .file
+            .clone()
+            .filter(|_| !entries.iter().any(is_from_file))
+        {
+            let warning = "the file holds no settings; check that it was saved whole";
+            settings.warn(&Origin::File { path, line: 1 }, warning.into());
+        }
+        for entry in entries {
             match strip_prefix_ignoring_case(&entry.key, "destination.") {
                 Some(rest) => settings.add_rule(rest, &entry),
                 None => settings.add_given(entry),

@@ -146,6 +146,14 @@ fn an_unknown_key_warns_with_a_suggestion() {
 }
 
 #[test]
+fn an_empty_file_warns() {
+    assert_mentions(
+        &load("").unwrap().warnings[0],
+        &["broker.properties", "no settings"],
+    );
+}
+
+#[test]
 fn a_jdatastore_file_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let old = folder.path().join("root.jds");
