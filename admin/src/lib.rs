@@ -1,3 +1,4 @@
 //! The tools jmadmin and osfind.
 
+mod bench;
 pub mod jmadmin;

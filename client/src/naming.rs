@@ -70,7 +70,7 @@ impl NamingContext {
             .join(" or ");
         let entry = self.client.resolve(&name).await.map_err(Error::from).map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
-                let command = if kinds == [Kind::Factory] { "factory" } else { "create" };
+                let command = if kinds.contains(&Kind::Factory) { "factory" } else { "create" };
                 let sentence = format!("there is no {wanted} `{name}`; check the name, or make one with `jmadmin {command}`");
                 Error::new(ErrorKind::NotFound, sentence)
             }
@@ -138,11 +138,15 @@ impl NamingContext {
     }
 
     /// The factory `DOMAIN/MQueueFactory` or another, with its settings over this context's
-    /// options. Its connections fail over across the domain's brokers.
+    /// options. Its connections fail over across the domain's brokers. `DOMAIN/Servers/NAME` is a
+    /// factory for that server's brokers alone.
     pub async fn factory(&self, name: &str) -> Result<ConnectionFactory> {
-        let (name, entry) = self.resolve(name, &[Kind::Factory]).await?;
+        let (name, entry) = self.resolve(name, &[Kind::Factory, Kind::Server]).await?;
         let mut options = Options {
-            virtual_host: name.leaf().map(String::from),
+            virtual_host: name
+                .leaf()
+                .filter(|_| entry.kind == Kind::Factory)
+                .map(String::from),
             ..(*self.options).clone()
         };
         options.apply_factory(&name.to_string(), &entry.settings)?;

@@ -17,6 +17,7 @@
     <module>../../client/java</module>
     <module>../../examples/java</module>
     <module>../../examples/spring</module>
+    <module>../../benchmarks/jms</module>
     <module>harness</module>
     <module>tck</module>
     <module>javax</module>

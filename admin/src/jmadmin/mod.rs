@@ -1,5 +1,6 @@
 //! jmadmin's commands. Each has its arguments and its work in the file of its subject.
 
+mod bench;
 mod dead;
 mod destinations;
 mod domain;
@@ -102,6 +103,8 @@ enum Command {
     Drain(relocation::Drain),
     /// Copy a running server's SQLite store to a file, for `jmserv --replace`
     Backup(relocation::Backup),
+    /// Load any AMQP 1.0 broker, and measure it
+    Bench(crate::bench::Args),
     /// Stop a server's brokers cleanly
     #[command(long_flag = "shutdown")]
     Shutdown(servers::Shutdown),
@@ -145,6 +148,7 @@ async fn run(mut flags: DomainFlags, command: Command) -> anyhow::Result<()> {
         Command::Move(one) => one.run(domain).await,
         Command::Drain(drain) => drain.run(domain).await,
         Command::Backup(backup) => backup.run(domain).await,
+        Command::Bench(args) => bench::run(args, domain).await,
         Command::Shutdown(shutdown) => shutdown.run(domain).await,
         Command::Forget(forget) => forget.run(domain).await,
     }

@@ -1,0 +1,1 @@
+"""Runs the same workloads against Waypost and its peers."""

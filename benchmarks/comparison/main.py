@@ -1,0 +1,165 @@
+"""Installs Artemis and RabbitMQ under target/peers, runs the same workloads against them and
+Waypost, one broker at a time, and prints the results. It needs Linux and a quiet machine."""
+
+import argparse
+import contextlib
+import json
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from . import workloads
+from .brokers import BROKERS, Broker
+from .report import TENTH, Results, chart, number, tables
+from .system import REPOSITORY, Failure, measure_disk, need, say
+from .workloads import SCALE, SPEED, Bench, Figure, Figures
+
+SPEED_NAMES = [workload.__name__ for workload in SPEED]
+GROUPS = {
+    "speed": SPEED_NAMES,
+    "default": [*SPEED_NAMES, "start", "connections"],
+    "scale": ["backlog", "queues"],
+    "all": [*SPEED_NAMES, "start", *(workload.__name__ for workload in SCALE)],
+}
+EXAMPLES = """examples:
+  benchmarks/compare                                        all but the two longest rows
+  benchmarks/compare --rows scale --brokers waypost --add   those two, into the same table
+  benchmarks/compare --rows pipelined,topic --brokers waypost"""
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--rows", default="default", help=f"of {', '.join([*GROUPS['all'], *GROUPS])}")
+    add("--brokers", default=",".join(BROKERS), help="default: %(default)s")
+    add("--duration", type=float, default=3, help="seconds of each run; default: %(default)s")
+    add("--repeats", type=int, default=3, help="runs, of which the median counts; default: 3")
+    add("--warm-up", type=float, help="seconds for each broker; default: 90 for Artemis")
+    add("--size", type=float, default=1, help="share of the scale rows' sizes, for a trial run")
+    add("--bin", type=Path, help="folder of Waypost's programs; default: build them for release")
+    add("--out", type=Path, default=REPOSITORY / "target/compare", help="for results and stores")
+    add("--add", action="store_true", help="keep the figures that are in --out already")
+    options = parser.parse_args()
+    options.rows = [row for name in options.rows.split(",") for row in GROUPS.get(name, [name])]
+    options.brokers = options.brokers.lower().split(",")
+    for given, known in [(options.rows, GROUPS["all"]), (options.brokers, list(BROKERS))]:
+        for name in set(given) - set(known):
+            parser.error(f"`{name}` is not one of {', '.join(known)}")
+    if min(options.duration, options.repeats, options.size) <= 0:
+        parser.error("--duration, --repeats and --size must be more than zero")
+    return options
+
+
+class Comparison:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.out: Path = options.out.resolve()
+        self.programs: Path = (options.bin or REPOSITORY / "target/release").resolve()
+        self.results = Results(size=options.size)
+        if options.add and (self.out / "results.json").exists():
+            saved = json.loads((self.out / "results.json").read_text())
+            self.results.failures = saved["failures"]
+            self.results.size = min(options.size, saved["size"])
+            for key, row in saved["figures"].items():
+                self.results.figures[key] = {name: Figure(**cell) for name, cell in row.items()}
+
+    def install(self) -> None:
+        if not self.options.bin:
+            build = [need("cargo", "Rust"), "build", "--release", "--workspace"]
+            if subprocess.call(build, cwd=REPOSITORY):
+                raise Failure("Waypost did not build")
+        if not (self.programs / "jmadmin").exists():
+            raise Failure(f"{self.programs} has no jmadmin; correct --bin")
+        for name in self.options.brokers:
+            BROKERS[name].install()
+        if "jms" in self.options.rows:
+            workloads.jms_class_path()
+
+    def save(self) -> None:
+        (self.out / "results.json").write_text(json.dumps(asdict(self.results), indent=1))
+        (self.out / "table.md").write_text(tables(self.results), encoding="utf-8")
+        (self.out / "chart.svg").write_text(chart(self.results), encoding="utf-8")
+
+    @contextlib.contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """One broker failing one workload is a result, and the others go on."""
+        self.results.failures.pop(what, None)
+        try:
+            yield
+        except Failure as failure:
+            say(f"{what} failed: {failure}")
+            self.results.failures[what] = " ".join(str(failure).split())
+        self.save()
+
+    def record(self, broker: Broker, figures: Figures, suffix: str = "") -> None:
+        for key, figure in figures:
+            say(f"{broker.name}: {key}{suffix} {number(figure.value)}")
+            self.results.figures.setdefault(key + suffix, {})[broker.name] = figure
+
+    @contextlib.contextmanager
+    def fresh(self, kind: type[Broker]) -> Iterator[tuple[Bench, float]]:
+        """A broker with an empty store, and the seconds that it took to start."""
+        # Not the system's temporary folder, which may be in memory.
+        with tempfile.TemporaryDirectory(dir=self.out, ignore_cleanup_errors=True) as folder:
+            broker = kind(Path(folder), self.programs)
+            with contextlib.closing(broker):
+                broker.prepare()
+                yield Bench(broker, self.options.duration, self.options.repeats), broker.start()
+
+    def measure_speed(self, kind: type[Broker]) -> None:
+        chosen = [workload for workload in SPEED if workload.__name__ in self.options.rows]
+        if not chosen and "start" not in self.options.rows:
+            return
+        with self.attempt(kind.name), self.fresh(kind) as (bench, start_seconds):
+            if "start" in self.options.rows:
+                self.record(bench.broker, workloads.idle(bench, start_seconds))
+            warm_up = kind.warm_up_seconds if self.options.warm_up is None else self.options.warm_up
+            if chosen and warm_up > 0:
+                say(f"{kind.name}: warming up for {warm_up:g} s")
+                workloads.warm_up(bench, warm_up)
+            for workload in chosen:
+                with self.attempt(f"{kind.name}, {workload.__name__}"):
+                    self.record(bench.broker, workload(bench))
+
+    def measure_scale(self, kind: type[Broker]) -> None:
+        for workload in SCALE:
+            if workload.__name__ not in self.options.rows:
+                continue
+            for share, suffix in [(0.1, TENTH), (1, "")]:
+                what = f"{kind.name}, {workload.__name__}{suffix}"
+                with self.attempt(what), self.fresh(kind) as (bench, _):
+                    bench.share = share * self.options.size
+                    self.record(bench.broker, workload(bench), suffix)
+
+    def run(self) -> None:
+        self.install()
+        self.out.mkdir(parents=True, exist_ok=True)
+        self.results.disk = measure_disk(self.out, min(self.options.duration, 2))
+        for name in self.options.brokers:
+            self.measure_speed(BROKERS[name])
+            self.measure_scale(BROKERS[name])
+        print(tables(self.results), end="")
+        say(f"table.md, chart.svg and results.json are in {self.out}")
+
+
+def main() -> int:
+    comparison = Comparison(parse_arguments())
+    # Unwinding is what stops the brokers.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
+    try:
+        comparison.run()
+    except Failure as failure:
+        say(f"compare: {failure}")
+        return 1
+    except KeyboardInterrupt:
+        return 1
+    return int(any(what.startswith("Waypost") for what in comparison.results.failures))
