@@ -247,7 +247,11 @@ impl Destination {
 
     pub fn effect_when_synced(&mut self, effect: Effect, cx: &mut Context) {
         let commit = self.commit_covering_changes(true, cx);
-        self.deferred.push_back((commit, Deferred::Effect(effect)));
+        if cx.writer.has_finished(commit) && self.deferred.is_empty() {
+            cx.effects.push(effect);
+        } else {
+            self.deferred.push_back((commit, Deferred::Effect(effect)));
+        }
     }
 
     fn reply_when_synced(&mut self, seat: Seat, event: Event, urgent: bool, cx: &mut Context) {
