@@ -91,12 +91,32 @@ async fn link(call: Call) -> Answer {
     count(1)
 }
 
+/// From its context's list, because a lookup would follow a link.
+async fn entry_itself(call: &Call, name: &Name) -> Result<Entry, Error> {
+    let missing = || {
+        Error::NotFound(format!(
+            "there is no link `{name}`; `jmadmin names` shows what is bound"
+        ))
+    };
+    let (leaf, context) = name.components().split_last().ok_or_else(missing)?;
+    let mut bindings = call
+        .broker()
+        .naming()
+        .list(&Name::new(context)?)
+        .await?
+        .into_iter();
+    Ok(bindings
+        .find(|binding| binding.name == *leaf)
+        .ok_or_else(missing)?
+        .entry)
+}
+
 async fn unlink(call: Call) -> Answer {
     let (name, naming) = (
         Name::try_from(call.part("name").to_owned())?,
         call.broker().naming(),
     );
-    match naming.resolve_now(&name).await? {
+    match entry_itself(&call, &name).await? {
         Entry {
             kind: Kind::Link,
             target: Some(target),

@@ -5,4 +5,5 @@ mod getting_started;
 mod harness;
 mod locator;
 mod main_job;
+mod operating;
 mod starting;

@@ -1,0 +1,42 @@
+//! The web console, in a real Chromium. The steps are in `broker/console/test`.
+
+use waypost_integration_tests::{Process, repository};
+
+use super::{Domain, HOSTILE_NAME};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_operator_does_everything_in_a_browser() {
+    let domain = Domain::start("Queues=orders Topics=prices");
+    let many: Vec<_> = (0..120).map(|number| format!("many.{number:03}")).collect();
+    let _b = domain
+        .site
+        .broker_with("B", &[&format!("-DQueues={}", many.join(","))]);
+    domain
+        .site
+        .jmadmin(&[
+            "send",
+            HOSTILE_NAME,
+            HOSTILE_NAME,
+            "--property",
+            &format!("k={HOSTILE_NAME}"),
+        ])
+        .succeeds();
+    domain.send("orders", "poison");
+    domain.reject("orders", 1).await;
+    domain.take_all("prices --subscription audit");
+    let _client = waypost_client::ConnectionFactory::new(domain.a.amqp())
+        .client_id("till")
+        .configure(|options| options.failover = false)
+        .connect()
+        .await
+        .unwrap();
+
+    let mut node = domain.site.command("node");
+    node.current_dir(repository().join("broker/console"))
+        .arg("test/console.test.js");
+    Process::run(
+        node.env("CONSOLE_URL", domain.a.http())
+            .env("HOSTILE_NAME", HOSTILE_NAME),
+    )
+    .succeeds();
+}
