@@ -8,15 +8,19 @@ use waypost_program::http_server::Peer;
 use super::call::{Call, Refusal};
 use crate::security::{Identity, LoginRefusal, MONITOR, Right, canonical_pattern};
 
-/// Every route names one. Administrators pass them all, and so does a caller without a login where
-/// none is required.
+/// Every route names one. Administrators pass them all. Where no login is required, so does a caller
+/// without one, except `Producer` and `Consumer`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Access {
     /// It tells nothing about the domain.
     Anyone,
-    /// It concerns only the caller, or works through a connection with the caller's own rights.
+    /// It concerns only the caller.
     User,
+    /// The right `producer` on the path's destination.
+    Producer,
+    /// The right `consumer` on the path's destination.
+    Consumer,
     /// The role `monitor`: figures, and no messages.
     Monitor,
     /// The right `security` on the path's destination.
@@ -24,6 +28,25 @@ pub(super) enum Access {
     /// The right `security` on all that the path's pattern matches.
     Grantor,
     Administrator,
+}
+
+impl Access {
+    /// What it takes on the path's destination.
+    fn right(self) -> Option<Right> {
+        match self {
+            Self::Producer => Some(Right::Producer),
+            Self::Consumer => Some(Right::Consumer),
+            Self::Security => Some(Right::Security),
+            _ => None,
+        }
+    }
+
+    pub fn is_administrative(self) -> bool {
+        !matches!(
+            self,
+            Self::Anyone | Self::User | Self::Producer | Self::Consumer
+        )
+    }
 }
 
 impl Call {
@@ -42,7 +65,16 @@ impl Call {
             }
             Err(refusal) => return Err(unauthorized(refusal)),
             Ok(Identity::Anonymous) if access == Access::Anyone || !policy.login_required => {
-                return Ok(());
+                return match access.right() {
+                    Some(right @ (Right::Producer | Right::Consumer))
+                        if !policy.permits(None, right, &broker.address(&self.destination())?) =>
+                    {
+                        Err(unauthorized(format!(
+                            "that takes the right `{right}`; log in as a user who has it"
+                        )))
+                    }
+                    _ => Ok(()),
+                };
             }
             Ok(Identity::Anonymous) => {
                 return Err(unauthorized(
@@ -57,23 +89,27 @@ impl Call {
         };
         self.user = Some(user.clone());
         let broker = self.broker();
+        if let Some(right) = access.right() {
+            let address = broker.address(&self.destination())?;
+            return match policy.permits(Some(&user), right, &address) {
+                true => Ok(()),
+                false => Err(forbidden(
+                    &user,
+                    &format!("the right `{right}` on `{address}`"),
+                )),
+            };
+        }
         let (is_allowed, needed) = match access {
             Access::Anyone | Access::User => return Ok(()),
             _ if policy.is_admin(&user) => return Ok(()),
-            Access::Administrator => (false, "the role `admin`"),
+
             Access::Monitor => (policy.has_role(&user, MONITOR), "the role `monitor`"),
-            Access::Security => (
-                policy.permits(
-                    Some(&user),
-                    Right::Security,
-                    &broker.address(&self.destination())?,
-                ),
-                "the right `security` on the destination",
-            ),
+
             Access::Grantor => (
                 policy.may_grant(&user, &canonical_pattern(broker, self.part("pattern"))?),
                 "the right `security` on all that the pattern matches",
             ),
+            _ => (false, "the role `admin`"),
         };
         if is_allowed {
             Ok(())

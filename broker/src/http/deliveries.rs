@@ -14,8 +14,7 @@ use waypost_program::secret::random_id;
 use super::Api;
 use super::call::{self, Answer, Call, Refusal, count};
 use super::messages::{refused, to_json};
-use super::route::Access::User;
-use super::route::Route;
+use super::route::{Access, Route};
 use crate::Error;
 
 const MAX_HELD: usize = 10_000;
@@ -24,12 +23,18 @@ const MAX_HOLD: Duration = Duration::from_secs(3600);
 
 pub(super) fn routes() -> Vec<Route> {
     let settling = |line, settle: fn(Delivery), summary| {
-        Route::new(line, User, move |call| settle_with(call, settle), summary).gives("Count")
+        Route::new(
+            line,
+            Access::User,
+            move |call| settle_with(call, settle),
+            summary,
+        )
+        .gives("Count")
     };
     vec![
         Route::new(
             "POST /v1/destinations/{name}/receive",
-            User,
+            Access::Consumer,
             receive,
             "Take the next message and hold it until it is settled; 204 if none comes",
         )

@@ -7,7 +7,7 @@ use waypost_engine::{Address, Resolution};
 use waypost_settings::DestinationKind;
 
 use super::call::{self, Answer, Call, Refusal};
-use super::route::Access::User;
+use super::route::Access::{Consumer, Producer};
 use super::route::{Parameter, Route};
 use crate::Error;
 use crate::forward::{PASSES_ANNOTATION, PASSES_HEADER};
@@ -41,7 +41,7 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::new(
             "POST /v1/destinations/{name}/messages",
-            User,
+            Producer,
             send,
             "Send the request's body as a message; answered once it is stored",
         )
@@ -78,7 +78,7 @@ pub(super) fn routes() -> Vec<Route> {
         .gives("Sent"),
         Route::new(
             "GET /v1/destinations/{name}/messages",
-            User,
+            Consumer,
             browse,
             "Show a queue's messages without taking them",
         )

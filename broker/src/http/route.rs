@@ -130,8 +130,7 @@ impl Route {
         };
         // Before the body is read, so that a stranger cannot fill the memory for bodies.
         let admitted = call.admit(self.access).await;
-        let concerns_others = !matches!(self.access, Access::Anyone | Access::User)
-            || self.takes == Some("UserChange");
+        let concerns_others = self.access.is_administrative() || self.takes == Some("UserChange");
         let is_action = concerns_others && self.method != Method::GET;
         let action = (is_action && !call.is_from_broker).then(|| describe(&call));
         // A browser would answer a challenge with its own dialog, in place of the console's.

@@ -59,7 +59,12 @@ async fn settle(broker: Broker) -> anyhow::Result<()> {
     let security = broker.security();
     let mut ledger = security.ledger.lock().await;
     if broker.directory().naming_trouble().is_none() {
-        ledger.exchange(&broker).await?;
+        match ledger.exchange(&broker).await {
+            Err(Error::Unavailable(why)) => {
+                tracing::warn!("starting with the users and roles that were stored: {why}")
+            }
+            outcome => outcome?,
+        }
     }
     ledger.is_settled = true;
     ledger.enforce(&broker).await;

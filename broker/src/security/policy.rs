@@ -156,6 +156,10 @@ impl Policy {
 }
 
 impl Rights for Policy {
+    fn authenticates(&self) -> bool {
+        self.has_users()
+    }
+
     fn admits(&self, user: Option<&str>) -> bool {
         user.map_or(!self.login_required, |user| self.users.contains_key(user))
     }

@@ -183,11 +183,14 @@ impl Wire {
     /// One of the five programs on machine 1 or 2; `line` is split at spaces.
     pub fn on(&self, host: usize, line: &str) -> Command {
         let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
-        let mut command = enter(&self.machines[host - 1]);
+        let mut command = self.command(host, program(name));
+        command.args(arguments.split_whitespace());
         command
-            .arg(program(name))
-            .args(arguments.split_whitespace())
-            .current_dir(self.folder.path());
+    }
+
+    pub fn command(&self, host: usize, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = enter(&self.machines[host - 1]);
+        command.arg(program).current_dir(self.folder.path());
         command
     }
 
@@ -235,6 +238,14 @@ fn another_machines_agent_is_found_by_broadcast_or_past_a_dead_entry() {
             let found = of_kind("naming", wire.on(2, "osfind").env(variable, value));
             found.len() == 1 && found[0]["addresses"] == json!(["http://10.9.0.2:14080"])
         });
+        let broker = format!("jmserv --insecure --listen 0.0.0.0:0 --http 0.0.0.0:0 {variable}");
+        let _broker = ready(wire.on(2, &broker).env(variable, value));
+        let status =
+            Process::run(wire.on(1, "jmadmin status").env("OSAGENT_ADDR", "10.9.0.1")).succeeds();
+        assert!(
+            status.contains("amqp://10.9.0.2:") && !status.contains("0.0.0.0"),
+            "{status}"
+        );
     }
     let _agent = ready(&mut wire.on(1, "osagent --insecure -a 0.0.0.0"));
     Process::run(&mut wire.on(2, "osfind")).fails_with(1, &["127.0.0.1:14000"]);

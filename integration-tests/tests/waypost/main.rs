@@ -6,4 +6,5 @@ mod harness;
 mod locator;
 mod main_job;
 mod operating;
+mod security;
 mod starting;

@@ -12,6 +12,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::reloading::Reloading;
+use super::trust::Trust;
 use super::{TlsError, pem, provider};
 
 /// Whom a client trusts, and its own certificate if it has one. Host names are always verified.
@@ -33,19 +34,27 @@ impl ClientTls {
     /// Trusts only the authorities in `ca`, if given, and then also [insists](Self::check_plain) on
     /// TLS. `identity` is a certificate and its key.
     pub fn new(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self, TlsError> {
-        let ca = ca.map(Path::to_owned);
-        let identity = identity.map(|(certificate, key)| [certificate.to_owned(), key.to_owned()]);
-        let files: Vec<_> = ca
+        let identity = identity.map(|(certificate, key)| [certificate.into(), key.into()]);
+        Self::from_files(ClientFiles {
+            ca: ca.map(Into::into),
+            identity,
+            own: None,
+        })
+    }
+
+    pub(super) fn from_files(files: ClientFiles) -> Result<Self, TlsError> {
+        let paths: Vec<_> = files
+            .ca
             .iter()
-            .chain(identity.iter().flatten())
+            .chain(files.identity.iter().flatten())
+            .chain(&files.own)
             .cloned()
             .collect();
-        if files.is_empty() {
+        if paths.is_empty() {
             return Ok(Self::default());
         }
-        let insists = ca.is_some();
-        let from_files =
-            Reloading::new(files, move || configure(ca.as_deref(), identity.as_ref()))?;
+        let insists = files.ca.is_some();
+        let from_files = Reloading::new(paths, move || files.configure())?;
         Ok(Self {
             from_files: Some(Arc::new(from_files)),
             insists,
@@ -85,7 +94,7 @@ impl ClientTls {
 
     pub(crate) fn config(&self) -> Result<Arc<ClientConfig>, TlsError> {
         static SYSTEM: LazyLock<Result<Arc<ClientConfig>, TlsError>> =
-            LazyLock::new(|| configure(None, None).map(Arc::new));
+            LazyLock::new(|| ClientFiles::default().configure().map(Arc::new));
         self.from_files
             .as_ref()
             .map_or_else(|| SYSTEM.clone(), |files| Ok(files.current()))
@@ -103,7 +112,10 @@ pub fn is_loopback_host(host: &str) -> bool {
 
 /// Adds what to do to rustls's terser complaints.
 pub(crate) fn with_remedy(cause: &str) -> String {
-    if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
+    if ["UnknownIssuer", "BadSignature", "CaUsedAsEndEntity"]
+        .iter()
+        .any(|terse| cause.contains(terse))
+    {
         "its certificate is not from an authority trusted here; give that authority's certificate (--ca, tls.ca or WAYPOST_TLS_CA)".into()
     } else if cause.contains("InvalidContentType") {
         "it does not speak TLS; leave the `s` out of the URL's scheme, or give the server a certificate".into()
@@ -112,22 +124,37 @@ pub(crate) fn with_remedy(cause: &str) -> String {
     }
 }
 
-fn configure(ca: Option<&Path>, identity: Option<&[PathBuf; 2]>) -> Result<ClientConfig, TlsError> {
-    let mut roots = RootCertStore::empty();
-    match ca {
-        Some(ca) => roots = pem::authorities(ca)?,
-        None => {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+#[derive(Default)]
+pub(super) struct ClientFiles {
+    pub ca: Option<PathBuf>,
+    /// The client's certificate and key.
+    pub identity: Option<[PathBuf; 2]>,
+    /// The certificate that this process serves with.
+    pub own: Option<PathBuf>,
+}
+
+impl ClientFiles {
+    fn configure(&self) -> Result<ClientConfig, TlsError> {
+        let (mut roots, mut known) = (RootCertStore::empty(), Vec::new());
+        match &self.ca {
+            Some(ca) => (roots, known) = (pem::authorities(ca)?, pem::certificates(ca)?),
+            None => {
+                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            }
         }
+        if let Some(own) = &self.own {
+            known.push(pem::certificates(own)?.swap_remove(0));
+        }
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| TlsError(error.to_string()))?
+            .dangerous()
+            .with_custom_certificate_verifier(Trust::new(roots, known));
+        Ok(match &self.identity {
+            Some([certificate, key]) => builder.with_client_cert_resolver(Arc::new(
+                SingleCertAndKey::from(pem::identity(certificate, key)?),
+            )),
+            None => builder.with_no_client_auth(),
+        })
     }
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| TlsError(error.to_string()))?
-        .with_root_certificates(roots);
-    Ok(match identity {
-        Some([certificate, key]) => builder.with_client_cert_resolver(Arc::new(
-            SingleCertAndKey::from(pem::identity(certificate, key)?),
-        )),
-        None => builder.with_no_client_auth(),
-    })
 }

@@ -6,6 +6,7 @@ mod reloading;
 mod server;
 #[cfg(test)]
 mod tests;
+mod trust;
 
 use std::sync::Arc;
 

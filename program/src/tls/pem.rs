@@ -19,7 +19,7 @@ fn read(path: &Path) -> Result<String, TlsError> {
     text::read_file(path).map_err(|error| TlsError(error.to_string()))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+pub(super) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     match CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(found),
         _ => Err(fault(
@@ -29,33 +29,25 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     }
 }
 
+/// Why the certificate is not valid now, unless it is.
+pub(super) fn date_fault(certificate: &[u8]) -> Option<String> {
+    let (from, until) = match parse_x509_certificate(certificate) {
+        Ok((_, parsed)) => (parsed.validity().not_before, parsed.validity().not_after),
+        Err(error) => return Some(format!("is damaged ({error}); issue it again")),
+    };
+    match ASN1Time::now() {
+        now if now > until => Some(format!("expired on {until}; renew it")),
+        now if now < from => Some(format!(
+            "is not valid before {from}; check this machine's clock"
+        )),
+        _ => None,
+    }
+}
+
 pub(super) fn check_dates(path: &Path, certificate: &[u8]) -> Result<(), TlsError> {
-    let (_, parsed) = parse_x509_certificate(certificate).map_err(|error| {
-        fault(
-            path,
-            format!("holds a damaged certificate ({error}); issue it again"),
-        )
-    })?;
-    let validity = parsed.validity();
-    if ASN1Time::now() > validity.not_after {
-        return Err(fault(
-            path,
-            format!(
-                "holds a certificate that expired on {}; renew it",
-                validity.not_after
-            ),
-        ));
-    }
-    if ASN1Time::now() < validity.not_before {
-        return Err(fault(
-            path,
-            format!(
-                "holds a certificate that is not valid before {}; check this machine's clock",
-                validity.not_before
-            ),
-        ));
-    }
-    Ok(())
+    date_fault(certificate).map_or(Ok(()), |why| {
+        Err(fault(path, format!("holds a certificate that {why}")))
+    })
 }
 
 /// A certificate chain that is valid now, with its own key.

@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::client::ClientFiles;
 use super::reloading::Reloading;
 use super::{ClientTls, TlsError, pem, provider};
 
@@ -67,9 +68,13 @@ impl TlsFiles {
         )?))))
     }
 
-    /// For this server's own connections to others.
+    /// For this server's own connections, which also trust its own certificate.
     pub fn client(&self) -> Result<ClientTls, TlsError> {
-        ClientTls::new(self.ca.as_deref(), None)
+        ClientTls::from_files(ClientFiles {
+            ca: self.ca.clone(),
+            identity: None,
+            own: self.cert.clone(),
+        })
     }
 }
 

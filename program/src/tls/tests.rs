@@ -11,6 +11,10 @@ fn issue(folder: &Path, name: &str, year: i32) -> (PathBuf, PathBuf) {
     let mut parameters = CertificateParams::new(["localhost".into()]).unwrap();
     parameters.distinguished_name.push(DnType::CommonName, name);
     parameters.not_after = rcgen::date_time_ymd(year, 1, 1);
+    // As `openssl req -x509` makes it.
+    if name == "host" {
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    }
     let key = KeyPair::generate().unwrap();
     let paths = (
         folder.join(format!("{name}.pem")),
@@ -107,6 +111,13 @@ async fn the_host_name_the_authority_and_a_clients_certificate_are_verified() {
             .await
             .is_err()
     );
+    let own_files = TlsFiles {
+        cert: Some(host.0.clone()),
+        ..TlsFiles::default()
+    };
+    meet(&own_files.client().unwrap(), "localhost", &server)
+        .await
+        .unwrap();
     let distrusting = ClientTls::new(Some(&stranger.0), None).unwrap();
     assert!(
         meet(&distrusting, "localhost", &server)
