@@ -404,6 +404,9 @@ impl Destination {
             id: u64::MAX,
         };
         let gateway_has_left = subscription.consumers.range(of_gateway).next().is_none();
+        subscription
+            .awaited
+            .retain(|broker| consumer.seat.is_some() || *broker != key.broker);
         let definition = &mut subscription.definition;
         let mut changed = gateway_has_left && definition.holders.contains(&key.broker);
         definition
@@ -450,6 +453,17 @@ impl Destination {
             };
             (consumer.seat, consumer.drain, consumer.orphaned_at) = (None, None, cx.now.wall);
             consumer.barriers.clear();
+            // Its client may already be back through another broker, and must not get later messages first.
+            let subscription = consumer
+                .subscription
+                .and_then(|id| self.subscriptions.get_mut(&id));
+            if let Some(subscription) = subscription.filter(|found| {
+                !consumer.held.is_empty()
+                    && found.is_durable()
+                    && !found.awaited.contains(&key.broker)
+            }) {
+                subscription.awaited.push(key.broker);
+            }
             self.alarms.insert((until, Alarm::DropOrphan(key)));
         }
     }

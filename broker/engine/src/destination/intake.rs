@@ -204,6 +204,9 @@ impl Destination {
         head: Bytes,
         cx: &mut Context,
     ) -> Verdict {
+        if facts.tail.chunks == 0 {
+            self.abandon_upload(seat, producer, cx);
+        }
         if let Guard::Numbered(numbering) = guard
             && let Some(verdict) = self.judge_duplicate(&facts, numbering, cx)
         {

@@ -326,7 +326,12 @@ impl Destination {
         if !self.log.awaits_commit() {
             self.log.seal(cx);
         }
-        if let Some(limit) = self.hosted.settings.max_cached_messages {
+        if let Some(limit) = self
+            .hosted
+            .settings
+            .max_cached_messages
+            .filter(|_| !self.tidy.is_reading)
+        {
             self.log.evict_beyond(limit, cx);
         }
         self.offer_room(cx);

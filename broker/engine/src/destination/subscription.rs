@@ -114,7 +114,7 @@ pub(super) struct Subscription {
     pub consumers: BTreeSet<ConsumerKey>,
     /// The consumers that can take a message, in turn.
     pub hungry: VecDeque<ConsumerKey>,
-    /// Gateways whose claims are awaited after a restart. Nothing is delivered meanwhile.
+    /// Gateways whose claims are awaited, after a restart or a broken link. Nothing is delivered meanwhile.
     pub awaited: Vec<BrokerId>,
     pub rows: Rows,
 }

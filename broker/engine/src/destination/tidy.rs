@@ -17,6 +17,8 @@ const SETTLED_MILLIS: Millis = 2000;
 const SMALL_BYTES: u64 = SEGMENT_BYTES as u64 / 8;
 const SHORTEST_RUN: usize = 16;
 const LONGEST_RUN: usize = 256;
+/// A run must be in memory all at once, however little the cache may hold.
+const RUN_READ_BYTES: u64 = 1 << 20;
 const SEGMENTS_PER_PASS: usize = 4096;
 
 #[derive(Default)]
@@ -27,6 +29,7 @@ pub(super) struct Tidy {
     /// Commands that asked for every consumed message to go, and how many segments went so far.
     thorough_for: Vec<Token>,
     rewritten: u64,
+    pub is_reading: bool,
 }
 
 impl Tidy {
@@ -62,13 +65,14 @@ impl Destination {
 
     /// Does at most one rewrite; the commit or read that it starts brings the next.
     pub(super) fn tidy(&mut self, cx: &mut Context) {
+        self.tidy.is_reading = false;
         while let Some(cursor) = self.tidy.cursor {
             let (run, next) = self.next_run(cursor, cx);
             if let Some(absent) = run
                 .iter()
                 .find(|first| self.log.segments[*first].content.is_none())
             {
-                self.tidy.cursor = Some(run[0]);
+                (self.tidy.cursor, self.tidy.is_reading) = (Some(run[0]), true);
                 return self.log.load_from(*absent, cx);
             }
             self.tidy.cursor = next;
@@ -93,7 +97,7 @@ impl Destination {
     /// The next neighbours that are worth rewriting as one, and where to look after them.
     fn next_run(&mut self, cursor: Sequence, cx: &Context) -> (Vec<Sequence>, Option<Sequence>) {
         let thorough = !self.tidy.thorough_for.is_empty();
-        let (mut run, mut bytes, mut has_sparse) = (Vec::new(), 0, false);
+        let (mut run, mut bytes, mut read_bytes, mut has_sparse) = (Vec::new(), 0, 0, false);
         let mut segments = self.log.segments.range(cursor..);
         for (&first, segment) in segments.by_ref().take(SEGMENTS_PER_PASS) {
             let is_young = !thorough && segment.arrival.abs_diff(cx.now.wall) < SETTLED_MILLIS;
@@ -112,15 +116,20 @@ impl Destination {
                 && !segment.damaged
                 && segment.tail.chunks == 0
                 && (is_sparse || live < SMALL_BYTES);
-            if !may_join || bytes + live > SEGMENT_BYTES as u64 || run.len() == LONGEST_RUN {
+            if !may_join
+                || bytes + live > SEGMENT_BYTES as u64
+                || read_bytes >= RUN_READ_BYTES
+                || run.len() == LONGEST_RUN
+            {
                 if has_sparse || run.len() >= SHORTEST_RUN {
                     return (run, Some(first));
                 }
-                (run, bytes) = (Vec::new(), 0);
+                (run, bytes, read_bytes) = (Vec::new(), 0, 0);
             }
             if may_join {
                 run.push(first);
                 bytes += live;
+                read_bytes += u64::from(segment.bytes);
                 has_sparse |= is_sparse;
             }
         }

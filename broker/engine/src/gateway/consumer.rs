@@ -344,6 +344,7 @@ impl Gateway {
         let Some((via, channel)) = route.open_channel().filter(|_| consumer.role.is_some()) else {
             let (is_stalled, has_role, holder) =
                 (route.is_stalled(), consumer.role.is_some(), consumer.holder);
+            let is_draining = consumer.outflow.is_draining();
             let owes_nothing =
                 consumer.held.is_empty() && !consumer.has_unsynced_acknowledgements();
             if consumer.closing.as_ref().is_some_and(|closing| {
@@ -353,7 +354,9 @@ impl Gateway {
             } else if is_stalled && has_role {
                 // One refused link would fail a whole JMS reconnect, so it succeeds and waits.
                 self.announce_ready(id);
-                self.notify(holder, Notice::Stirred);
+                if is_draining {
+                    self.notify(holder, Notice::Stirred);
+                }
             }
             return;
         };

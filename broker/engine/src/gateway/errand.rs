@@ -141,7 +141,18 @@ impl Gateway {
             }
             (Purpose::Commit(transaction), answer) => self.step_answered(transaction, answer, cx),
             (Purpose::Inform(transaction), answer) => {
-                self.informed(transaction, matches!(answer, Answer::Yes), cx)
+                {
+                    // A name can be missing from a naming service that has lost it, so that alone proves nothing.
+                    let has_ended = self
+                        .routes
+                        .get(&route)
+                        .is_some_and(|found| found.is_deleted || found.address.is_temporary());
+                    let needs_no_more = match answer {
+                        Answer::No(fault) => fault.kind == FaultKind::NotFound && has_ended,
+                        _ => true,
+                    };
+                    self.informed(transaction, needs_no_more, cx);
+                }
             }
             (Purpose::Inquire(destination, transaction), Answer::Yes) => {
                 self.decisions.push((destination, transaction, true))

@@ -320,7 +320,7 @@ impl Gateway {
         let Some(producer) = self.producers.get(&id) else {
             return;
         };
-        // Otherwise its next large message or its close clears the chunks away.
+        // Otherwise its next message or its close clears the chunks away.
         if producer.queue.is_empty() {
             self.withdraw(id);
         }
@@ -498,17 +498,18 @@ impl Gateway {
             producer.progressed_at = cx.now.steady;
             producer.window = producer.window.saturating_add(end - start);
         }
-        while producer
-            .queue
-            .pop_front_if(|outgoing| outgoing.is_answered)
-            .is_some()
-        {
+        let mut may_have_left_chunks = false;
+        while let Some(answered) = producer.queue.pop_front_if(|outgoing| outgoing.is_answered) {
+            may_have_left_chunks = match answered.part {
+                Part::Chunk { .. } => false,
+                Part::Message(facts, _) => may_have_left_chunks || facts.tail.chunks > 0,
+            };
             producer.first_number += 1;
             producer.sent = producer.sent.saturating_sub(1);
         }
         if producer.queue.is_empty() {
             producer.queue.shrink_to(64);
-            if producer.blocked.is_some() {
+            if producer.blocked.is_some() || may_have_left_chunks {
                 self.withdraw(id);
             }
         }

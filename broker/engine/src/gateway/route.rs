@@ -57,6 +57,8 @@ pub(super) struct Route {
     hops: u32,
     /// An endpoint to try on every other attempt, whatever the naming service says.
     pub hint: Option<String>,
+    /// Its owner has said so.
+    pub is_deleted: bool,
 }
 
 impl Route {
@@ -124,6 +126,7 @@ impl Gateway {
                 failures: 0,
                 hops: 0,
                 hint: None,
+                is_deleted: false,
             })
         });
         route.members.insert(member);
@@ -439,6 +442,7 @@ impl Gateway {
             Closure::Elsewhere { .. } => self.wait(id, "it is changing owner".into(), cx),
             Closure::NotHere(reason) | Closure::Unavailable(reason) => self.wait(id, reason, cx),
             Closure::Deleted => {
+                route.is_deleted = true;
                 let fault =
                     FaultKind::NotFound.because(format!("`{}` has been deleted", route.address));
                 self.interrupt(id, cx);
@@ -487,6 +491,7 @@ impl Gateway {
         ));
         (route.kind, route.opening, route.trouble, route.failures) =
             (Some(opening.kind), Some(opening), None, 0);
+        route.is_deleted = false;
         self.set_state(id, State::Open(via));
         for member in old_hands {
             match member {
