@@ -11,7 +11,7 @@ use waypost_settings::DestinationKind;
 
 use crate::member::Member;
 use crate::network::End;
-use crate::scenario::{DOMAIN, LEASE_MILLIS, SERVERS};
+use crate::scenario::{DOMAIN, LEASE_MILLIS, SEND_TIMEOUT_MILLIS, SERVERS};
 use crate::store::Entry;
 use crate::world::{Event, World};
 
@@ -63,7 +63,7 @@ impl World {
         let config = Config {
             endpoint: endpoint(node),
             memory_limit_bytes: 0,
-            send_timeout: Duration::from_secs(3),
+            send_timeout: Duration::from_millis(SEND_TIMEOUT_MILLIS),
             idle_timeout: Duration::from_secs(4),
             lease_timeout: Duration::from_millis(LEASE_MILLIS),
             ..Config::new(
@@ -334,6 +334,10 @@ impl World {
             );
             self.input(node, run, Input::Host(hosted));
             return Resolution::Here;
+        }
+        if matches!(&address, Address::Temporary { broker, .. } if self.nodes.iter().all(|other| other.run << 32 != broker.0))
+        {
+            return Resolution::Missing("its broker has gone".into());
         }
         let entry = self.stores.iter().enumerate().find_map(|(server, store)| {
             Some((

@@ -118,6 +118,7 @@ impl World {
             history: &mut self.history,
             random: &mut self.random,
             wall,
+            steady: self.now,
             is_stormy: self.is_stormy,
         };
         let goes_on = client.work.act(&mut surroundings, is_tick);

@@ -17,6 +17,7 @@ pub(crate) const SERVERS: [&str; 3] = ["A", "B", "C"];
 /// The server of each node: C is a cluster.
 pub(crate) const NODES: [usize; 4] = [0, 1, 2, 2];
 pub(crate) const LEASE_MILLIS: Millis = 1200;
+pub(crate) const SEND_TIMEOUT_MILLIS: Millis = 3000;
 pub(crate) const DEAD: &str = "dead";
 pub(crate) const TOPIC: &str = "news";
 

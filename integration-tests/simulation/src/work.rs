@@ -12,8 +12,10 @@ use waypost_wire::{
 };
 
 use crate::payload;
-use crate::scenario::DEAD;
+use crate::scenario::{DEAD, SEND_TIMEOUT_MILLIS};
 
+/// A commit that is answered sooner has been confirmed by every participant.
+const CONFIRMED_WITHIN_MILLIS: u64 = 1900;
 const MAX_UNANSWERED: usize = 12;
 
 #[derive(Clone, Default)]
@@ -38,6 +40,7 @@ pub(crate) struct Surroundings<'a> {
     pub history: &'a mut Vec<Record>,
     pub random: &'a mut Rng,
     pub wall: u64,
+    pub steady: u64,
     /// Faults are striking; before and after that, clients send nothing new and fail nothing.
     pub is_stormy: bool,
 }
@@ -46,6 +49,8 @@ struct Unanswered {
     bytes: Bytes,
     delivery: Option<u32>,
     was_resent: bool,
+    record: Record,
+    sent_at: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,6 +86,9 @@ pub(crate) struct Work {
     unanswered: BTreeMap<u64, Unanswered>,
     transaction: Transaction,
     transactions: u64,
+    /// The open transaction's sends, and when it asked to commit.
+    outputs: Vec<Record>,
+    discharged_at: u64,
     dead_letters_seen: BTreeSet<(MessageId, String)>,
 }
 
@@ -96,6 +104,8 @@ impl Work {
             unanswered: BTreeMap::new(),
             transaction: Transaction::None,
             transactions: 0,
+            outputs: Vec::new(),
+            discharged_at: 0,
             dead_letters_seen: BTreeSet::new(),
         }
     }
@@ -199,6 +209,13 @@ impl Work {
             transaction: self.transaction_name(),
             fate,
         });
+        // A participant that has not heard the decision shows these messages later, after newer ones.
+        for mut output in self.outputs.drain(..) {
+            if let Record::Sent { lane, .. } = &mut output {
+                *lane = None;
+            }
+            history.push(output);
+        }
         self.transaction = Transaction::None;
         self.transactions += 1;
     }
@@ -266,6 +283,7 @@ impl Work {
             number: self.last_number,
         };
         let (bytes, record) = payload::compose(&id, to, transaction, world.wall, world.random);
+        self.outputs.extend(transaction.map(|_| record.clone()));
         world.history.push(record);
         bytes
     }
@@ -283,6 +301,8 @@ impl Work {
                     bytes,
                     delivery: None,
                     was_resent: false,
+                    record: world.history[world.history.len() - 1].clone(),
+                    sent_at: world.steady,
                 },
             );
         }
@@ -305,7 +325,7 @@ impl Work {
         } else {
             None
         };
-        for (number, send) in self.unanswered.extract_if(.., |_, send| {
+        for (number, mut send) in self.unanswered.extract_if(.., |_, send| {
             send.delivery.is_some_and(|id| range.contains(id))
         }) {
             let is_sure = !send.was_resent
@@ -317,6 +337,15 @@ impl Work {
                 Some(_) if is_sure => Fate::Refused,
                 Some(_) => Fate::Unknown,
             };
+            // It may have been refused, and the refusal lost with the connection; then later ones came first.
+            let may_have_been_refused = world.steady > send.sent_at + SEND_TIMEOUT_MILLIS * 9 / 10
+                || send.bytes.len() > 250_000;
+            if let (true, Record::Sent { lane, .. }) =
+                (send.was_resent && may_have_been_refused, &mut send.record)
+            {
+                *lane = None;
+                world.history.push(send.record);
+            }
             world.history.push(Record::SendEnded {
                 message: MessageId {
                     producer: self.name.clone(),
@@ -339,6 +368,9 @@ impl Work {
                     }
                     _ => Fate::Refused,
                 };
+                if world.steady < self.discharged_at + CONFIRMED_WITHIN_MILLIS {
+                    self.outputs.clear();
+                }
                 self.end_transaction(fate, world.history);
             }
             _ => {}
@@ -517,6 +549,7 @@ impl Work {
                     ask(TransactionRequest::Discharge { txn_id, fail }, world.wire)
                 {
                     self.transaction = Transaction::Discharging(txn_id, delivery, !fail);
+                    self.discharged_at = world.steady;
                 }
             }
             _ => {}

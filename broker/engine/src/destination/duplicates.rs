@@ -13,12 +13,14 @@ use waypost_rows::{Kind, Row};
 use super::log::Log;
 use crate::collections::Map;
 use crate::context::Context;
-use crate::protocol::{Numbering, Series};
+use crate::protocol::{Numbering, Series, TransactionId};
 use crate::writer::decode;
 use crate::{Millis, millis};
 
 /// Records of both kinds that one destination may hold within its window.
 pub(super) const MAX_RECORDS: usize = 2_000_000;
+
+const COMMITS_KEPT_MILLIS: Millis = 600_000;
 
 /// Each gap is a refused send; beyond this many the oldest run is forgotten.
 const MAX_RUNS: usize = 64;
@@ -28,6 +30,8 @@ struct Numbers {
     /// Inclusive, ascending and apart.
     runs: Vec<(u64, u64)>,
     last_used: Millis,
+    /// It counts a session's commits, which a client may ask about however short the window is.
+    is_session: bool,
     #[serde(skip)]
     stored: bool,
 }
@@ -104,6 +108,25 @@ impl Duplicates {
         }
     }
 
+    pub fn add_commit(&mut self, transaction: TransactionId, wall: Millis) {
+        let TransactionId {
+            session: series,
+            number,
+        } = transaction;
+        self.add_number(
+            Numbering {
+                series,
+                from: number,
+                number,
+            },
+            true,
+            wall,
+        );
+        self.numbers
+            .entry(series)
+            .and_modify(|numbers| numbers.is_session = true);
+    }
+
     pub fn forget(&mut self, series: Series) {
         match self.numbers.remove(&series) {
             Some(numbers) if numbers.stored => _ = self.changed_numbers.insert(series),
@@ -128,9 +151,10 @@ impl Duplicates {
 
     pub fn forget_older_than(&mut self, window: Duration, wall: Millis) {
         let horizon = wall.saturating_sub(millis(window));
-        let old = self
-            .numbers
-            .extract_if(|_, numbers| numbers.last_used <= horizon);
+        let old = self.numbers.extract_if(|_, numbers| {
+            numbers.last_used <= horizon
+                && (!numbers.is_session || numbers.last_used + COMMITS_KEPT_MILLIS <= wall)
+        });
         self.changed_numbers.extend(
             old.filter(|(_, numbers)| numbers.stored)
                 .map(|(series, _)| series),

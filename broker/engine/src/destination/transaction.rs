@@ -12,7 +12,7 @@ use super::segment::SEGMENT_BYTES;
 use super::subscription::{ConsumerKey, SubscriptionId};
 use crate::context::{Asker, Context, Inquiry, Seat};
 use crate::protocol::{
-    Answer, Coordinator, Facts, Fault, FaultKind, Numbering, Settlement, Stub, TransactionId, Work,
+    Answer, Coordinator, Facts, Fault, FaultKind, Settlement, Stub, TransactionId, Work,
 };
 use crate::writer::{CommitNumber, decode};
 use crate::{Millis, Token, TransactionReport, TransactionState};
@@ -290,12 +290,7 @@ impl Destination {
         cx: &mut Context,
     ) {
         self.hide_until_synced(cx);
-        let numbering = Numbering {
-            series: transaction.session,
-            from: transaction.number,
-            number: transaction.number,
-        };
-        self.duplicates.add_number(numbering, true, cx.now.wall);
+        self.duplicates.add_commit(transaction, cx.now.wall);
         locks
             .into_iter()
             .for_each(|(id, stub)| self.acknowledge(id, stub, cx));

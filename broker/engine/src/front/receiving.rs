@@ -117,7 +117,11 @@ impl Incoming {
             .map(|(producer, _)| producer)
             .chain(self.anonymous.values().map(|(producer, _)| producer));
         producers
-            .filter(|producer| scope.gateway.close_producer(**producer, in_good_order))
+            .filter(|producer| {
+                scope
+                    .gateway
+                    .close_producer(**producer, in_good_order, scope.cx)
+            })
             .count()
     }
 
@@ -468,7 +472,7 @@ impl Client {
         let anonymous = &mut self.incoming(id).ok_or_else(gone)?.anonymous;
         if anonymous.len() >= MAX_ANONYMOUS_PRODUCERS && anonymous.len().is_multiple_of(256) {
             anonymous.retain(|_, (other, _)| {
-                *other == producer || !scope.gateway.retire_if_idle(*other)
+                *other == producer || !scope.gateway.retire_if_idle(*other, scope.cx)
             });
         }
         anonymous.insert(to.into(), (producer, true));

@@ -55,7 +55,10 @@ impl Gateway {
                 deadline: cx.now.steady + millis(cx.config.send_timeout),
             },
         );
-        self.watched.insert(Member::Errand(token));
+        // A decision waits for its participant, so that it gets there before any later transaction.
+        if !matches!(purpose, Purpose::Inform(_)) {
+            self.watched.insert(Member::Errand(token));
+        }
         self.welcome(route, cx);
     }
 
@@ -84,6 +87,16 @@ impl Gateway {
                 is_first_try.then_some(coordinator.endpoint),
                 cx,
             );
+        }
+    }
+
+    pub(super) fn cancel_errands(&mut self, purpose: Purpose) {
+        for (token, errand) in self
+            .errands
+            .extract_if(.., |_, errand| errand.purpose == purpose)
+            .collect::<Vec<_>>()
+        {
+            self.leave(errand.route, Member::Errand(token));
         }
     }
 

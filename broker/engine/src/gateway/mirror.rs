@@ -274,7 +274,7 @@ impl Gateway {
             return BTreeSet::new();
         };
         self.close_consumer(mirror.feed, Ending::Orderly, cx);
-        self.disown_producer(mirror.producer);
+        self.disown_producer(mirror.producer, cx);
         self.spent_mirrors
             .insert((cx.now.steady + SPENT_MILLIS, mirror.address));
         mirror.subscribers

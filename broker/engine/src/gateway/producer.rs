@@ -176,13 +176,13 @@ impl Gateway {
     }
 
     /// Closes a producer that has nothing outstanding, without a word to its holder. Returns whether it did.
-    pub fn retire_if_idle(&mut self, id: ProducerId) -> bool {
+    pub fn retire_if_idle(&mut self, id: ProducerId, cx: &mut Context) -> bool {
         let is_idle = self
             .producers
             .get(&id)
             .is_none_or(|producer| producer.is_idle());
         if is_idle {
-            self.disown_producer(id);
+            self.disown_producer(id, cx);
         }
         is_idle
     }
@@ -550,22 +550,36 @@ impl Gateway {
         false
     }
 
-    /// What it has taken still goes out. [`Notice::Closed`] follows.
-    pub fn close_producer(&mut self, id: ProducerId, in_good_order: bool) -> bool {
+    /// In good order, what it has taken still goes out. Returns whether [`Notice::Closed`] will follow.
+    pub fn close_producer(
+        &mut self,
+        id: ProducerId,
+        in_good_order: bool,
+        cx: &mut Context,
+    ) -> bool {
         let Some(producer) = self.producers.get_mut(&id) else {
             return false;
         };
         producer.closing = Some(in_good_order);
+        // Its client will send the unanswered again, and a parked copy could overtake those resends.
+        if !in_good_order && matches!(producer.holder, Holder::Client(_)) {
+            producer.holder = Holder::Nobody;
+            self.cancel_sends(
+                id,
+                |outgoing| !outgoing.ticket.settled && outgoing.transaction().is_none(),
+                cx,
+            );
+        }
         self.stir(Member::Producer(id));
-        true
+        in_good_order
     }
 
     /// Closes a producer whose holder has moved on, and must not hear of it again.
-    pub(super) fn disown_producer(&mut self, id: ProducerId) {
+    pub(super) fn disown_producer(&mut self, id: ProducerId, cx: &mut Context) {
         self.producers
             .entry(id)
             .and_modify(|producer| producer.holder = Holder::Nobody);
-        self.close_producer(id, false);
+        self.close_producer(id, false, cx);
     }
 
     fn finish_closing(&mut self, id: ProducerId, cx: &Context) {

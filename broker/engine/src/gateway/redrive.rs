@@ -109,9 +109,12 @@ impl Gateway {
             .keys()
             .copied()
             .find(|transaction| transaction.to_string() == id);
-        found
-            .inspect(|transaction| self.forget_decision(*transaction, cx))
-            .is_some()
+        let Some(transaction) = found else {
+            return false;
+        };
+        self.cancel_errands(Purpose::Inform(transaction));
+        self.forget_decision(transaction, cx);
+        true
     }
 
     pub(super) fn look_for_decisions(&mut self, cx: &mut Context) {
