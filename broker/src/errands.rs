@@ -64,8 +64,9 @@ pub(crate) fn begin(broker: &Broker, effect: Effect) {
             token,
             subscription,
             topic,
+            terms,
         } => {
-            let bound = directory.bind_subscription(subscription, &topic, token.is_none());
+            let bound = directory.bind_subscription(subscription, &topic, terms);
             if let Some(token) = token {
                 answer(broker, async move |_| {
                     let topic = bound

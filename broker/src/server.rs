@@ -230,6 +230,9 @@ impl Server {
             directory.first_refill().await;
             directory.registration_recorded().await;
         }
+        if options.replace {
+            directory.restore_subscriptions().await?;
+        }
         take_in_users.await?;
         let listed = tokio::spawn(broker.stopping().clone().run_until_cancelled_owned({
             let directory = directory.clone();

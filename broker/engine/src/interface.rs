@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use waypost_rows::{Batch, DestinationId, Epoch, Page, Read, Row};
 use waypost_settings::{DestinationKind, DestinationSettings};
 
-use crate::{Address, Millis};
+use crate::{Address, Millis, SubscriptionTerms};
 
 /// One run of one broker: random, and new at every start. It prints as 16 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -216,6 +216,8 @@ pub enum Effect {
         token: Option<Token>,
         subscription: SubscriptionName,
         topic: Address,
+        /// From the owner: what [`Command::Subscribe`] needs to make it again.
+        terms: Option<SubscriptionTerms>,
     },
     /// Forget a durable subscription, if it is still recorded under this topic.
     UnbindSubscription {
@@ -385,6 +387,11 @@ pub enum Command {
     Close(Address),
     /// Rewrite every segment that holds a consumed message.
     Compact(Address),
+    /// Make a durable subscription, unless the topic has one of that name.
+    Subscribe {
+        topic: Address,
+        terms: SubscriptionTerms,
+    },
     /// With `force`, its consumers are detached instead of being a reason to refuse.
     Unsubscribe {
         topic: Address,

@@ -30,4 +30,5 @@ pub use address::{Address, AddressError, DEAD_QUEUE, EVENTS_TOPIC, MAX_NAME_BYTE
 pub use clock::{Millis, Now, millis};
 pub use engine::Engine;
 pub use interface::*;
+pub use protocol::SubscriptionTerms;
 pub use report::*;

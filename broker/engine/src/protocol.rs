@@ -381,7 +381,7 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct SubscriptionTerms {
+pub struct SubscriptionTerms {
     /// `None` for one that belongs to a single consumer.
     pub name: Option<SubscriptionName>,
     pub durable: bool,

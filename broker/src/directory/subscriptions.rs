@@ -3,16 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use waypost_engine::{Address, SubscriptionName};
-use waypost_naming_service::{Condition, Entry as Binding, Name, Operation};
+use futures_util::StreamExt;
+use waypost_engine::{Address, Command, SubscriptionName, SubscriptionTerms};
+use waypost_naming_service::{Condition, Entry as Binding, ErrorKind, Name, Operation};
 
+use super::creation::CREATIONS_AT_ONCE;
 use super::{Directory, locked};
 use crate::Error;
 
 /// Those that no other broker of the domain would bind again: on this broker's topics, and made
 /// through it in other domains. Changes are queued under this lock, to keep their order.
 #[derive(Default)]
-pub(super) struct Subscriptions(Mutex<HashMap<SubscriptionName, Address>>);
+pub(super) struct Subscriptions(Mutex<HashMap<SubscriptionName, Record>>);
+
+/// The topic, and the terms if this broker runs it.
+type Record = (Address, Option<SubscriptionTerms>);
 
 impl Directory {
     pub(crate) async fn find_subscription(
@@ -20,7 +25,11 @@ impl Directory {
         subscription: &SubscriptionName,
     ) -> Result<Option<Address>, Error> {
         let name = self.subscription_name(subscription)?;
-        let own = || locked(&self.subscriptions.0).get(subscription).cloned();
+        let own = || {
+            locked(&self.subscriptions.0)
+                .get(subscription)
+                .map(|(topic, _)| topic.clone())
+        };
         if self.naming_trouble().is_some()
             && let Some(topic) = own()
         {
@@ -42,27 +51,30 @@ impl Directory {
         &self,
         subscription: SubscriptionName,
         topic: &Address,
-        is_owner: bool,
+        terms: Option<SubscriptionTerms>,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut own = locked(&self.subscriptions.0);
-        let queued = self
-            .subscription_binding(&subscription, topic, is_owner)
-            .map(|(name, entry)| {
-                self.binder.insist(Operation::Rebind {
-                    name,
-                    entry,
-                    condition: Condition::Any,
-                })
-            });
-        if is_owner || topic.domain() != self.config.domain {
-            own.insert(subscription, topic.clone());
+        let queued =
+            self.subscription_binding(&subscription, topic, &terms)
+                .map(|(name, entry)| {
+                    self.binder.insist(Operation::Rebind {
+                        name,
+                        entry,
+                        condition: Condition::Any,
+                    })
+                });
+        if terms.is_some() || topic.domain() != self.config.domain {
+            own.insert(subscription, (topic.clone(), terms));
         }
         async move { Ok(queued?.await??) }
     }
 
     pub(crate) fn unbind_subscription(&self, subscription: &SubscriptionName, topic: &Address) {
         let mut own = locked(&self.subscriptions.0);
-        if own.get(subscription) == Some(topic) {
+        if own
+            .get(subscription)
+            .is_some_and(|(other, _)| other == topic)
+        {
             own.remove(subscription);
         }
         if let (Ok(name), Ok(topic)) = (
@@ -85,28 +97,63 @@ impl Directory {
     /// For a topic that this broker no longer runs: leaves the names to its new owner.
     pub(crate) fn disown_subscriptions_of(&self, topic: &Address) -> Vec<SubscriptionName> {
         let mut own = locked(&self.subscriptions.0);
-        own.extract_if(|_, other| other == topic)
+        own.extract_if(|_, (other, _)| other == topic)
             .map(|(name, _)| name)
             .collect()
     }
 
     pub(super) fn rebind_subscriptions(&self) {
-        for (subscription, topic) in locked(&self.subscriptions.0).iter() {
-            let is_owner = topic.domain() == self.config.domain;
-            if let Ok((name, entry)) = self.subscription_binding(subscription, topic, is_owner) {
+        for (subscription, (topic, terms)) in locked(&self.subscriptions.0).iter() {
+            if let Ok((name, entry)) = self.subscription_binding(subscription, topic, terms) {
                 drop(self.binder.attempt(Operation::Bind { name, entry }));
             }
         }
+    }
+
+    /// For a store that replaces a lost one: makes the subscriptions that the naming service recalls.
+    pub(crate) async fn restore_subscriptions(&self) -> Result<(), Error> {
+        let context = self.context("Subscriptions")?;
+        let bindings = match self
+            .naming
+            .list_of_server(&context, &self.config.server)
+            .await
+        {
+            Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
+            bindings => bindings?,
+        };
+        let restore = |binding: waypost_naming_service::Binding| async move {
+            let restoring = async {
+                let topic = binding.entry.target.unwrap_or_default().to_string();
+                let topic = Address::parse(&topic, &self.config)?.0;
+                let terms = serde_json::from_value(binding.entry.settings);
+                let terms =
+                    terms.map_err(|_| Error::NotFound("its terms were never recorded".into()))?;
+                self.engine
+                    .command(Command::Subscribe { topic, terms })
+                    .await
+            };
+            if let Err(error) = restoring.await {
+                tracing::warn!(
+                    "the subscription `{}` is not restored: {error}",
+                    binding.name
+                );
+            }
+        };
+        futures_util::stream::iter(bindings)
+            .for_each_concurrent(CREATIONS_AT_ONCE, restore)
+            .await;
+        Ok(())
     }
 
     fn subscription_binding(
         &self,
         subscription: &SubscriptionName,
         topic: &Address,
-        is_owner: bool,
+        terms: &Option<SubscriptionTerms>,
     ) -> Result<(Name, Binding), Error> {
         let mut entry = Binding::subscription(topic.to_string().parse()?);
-        entry.server = is_owner.then(|| self.config.server.clone());
+        entry.server = terms.as_ref().map(|_| self.config.server.clone());
+        entry.settings = serde_json::json!(terms);
         Ok((self.subscription_name(subscription)?, entry))
     }
 

@@ -227,7 +227,7 @@ impl Destination {
     ) -> SubscriptionId {
         let id = self.log.take_id();
         if let Handle::Durable(name) = &handle {
-            self.bind(name, cx);
+            self.bind(name, terms.clone(), cx);
         }
         self.handles.insert(handle.clone(), id);
         let definition = Definition {
@@ -244,12 +244,33 @@ impl Destination {
         id
     }
 
-    pub(super) fn bind(&self, name: &SubscriptionName, cx: &mut Context) {
+    pub(super) fn bind(&self, name: &SubscriptionName, terms: SubscriptionTerms, cx: &mut Context) {
         cx.effects.push(Effect::BindSubscription {
             token: None,
             subscription: name.clone(),
             topic: self.hosted.address.clone(),
+            terms: Some(terms),
         });
+    }
+
+    /// Answers whether it had to be made.
+    pub fn restore_subscription(
+        &mut self,
+        terms: SubscriptionTerms,
+        cx: &mut Context,
+    ) -> Result<bool, Fault> {
+        let name = terms.name.clone().filter(|_| {
+            terms.durable && self.hosted.kind == waypost_settings::DestinationKind::Topic
+        });
+        let handle = Handle::Durable(name.ok_or_else(|| {
+            FaultKind::NotFound.because("only a topic has durable subscriptions")
+        })?);
+        let is_missing = !self.handles.contains_key(&handle);
+        if is_missing {
+            let selector = parse_selector(terms.selector.as_deref())?;
+            self.add_subscription(handle, terms, selector, cx);
+        }
+        Ok(is_missing)
     }
 
     fn is_in_use(&self, subscription: &Subscription) -> bool {

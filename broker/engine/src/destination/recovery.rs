@@ -338,7 +338,8 @@ impl Destination {
                 .insert((cx.now.wall + LINGER_MILLIS, Alarm::Abandon(id)));
         }
         if let Handle::Durable(name) = subscription.definition.handle.clone() {
-            self.bind(&name, cx);
+            let terms = subscription.definition.terms.clone();
+            self.bind(&name, terms, cx);
         }
         self.bury_if_empty(id, cx);
     }

@@ -267,6 +267,7 @@ impl Client {
             token: Some(token),
             subscription,
             topic,
+            terms: None,
         });
     }
 

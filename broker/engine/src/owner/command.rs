@@ -13,6 +13,7 @@ impl Owner {
         | Command::Purge(address)
         | Command::Close(address)
         | Command::Compact(address)
+        | Command::Subscribe { topic: address, .. }
         | Command::Unsubscribe { topic: address, .. }) = &command
         else {
             return;
@@ -49,6 +50,10 @@ impl Owner {
             ) => destination
                 .unsubscribe(&subscription, force, cx)
                 .map(|()| 1)
+                .map_err(|fault| fault.text),
+            (Stage::Running(destination), Command::Subscribe { terms, .. }) => destination
+                .restore_subscription(terms, cx)
+                .map(u64::from)
                 .map_err(|fault| fault.text),
             (Stage::Running(_), _) => Ok(1),
             (_, command) => {
