@@ -1,9 +1,16 @@
 //! Messages that a part of the broker carries from one place to another together.
 
-use waypost_client::{Consumer, Delivery, Message, Prefetch, Producer, Receipt, TransactedSession};
+use std::time::{Duration, Instant};
 
-pub(crate) const MAX_MESSAGES: usize = 256;
+use waypost_client::{
+    Acknowledge, Consumer, ConsumerBuilder, Delivery, Message, Prefetch, Producer, Receipt,
+    TransactedSession,
+};
+
+const MAX_MESSAGES: usize = 256;
 const MAX_BYTES: usize = 4 << 20;
+/// A target that takes part of a batch and then nothing for this long is full.
+const STALL_LIMIT: Duration = Duration::from_secs(1);
 
 /// Enough for the next batch to gather while one is carried.
 pub(crate) fn prefetch() -> Prefetch {
@@ -43,21 +50,100 @@ impl Batch {
         Ok(receipts)
     }
 
-    /// Moves every message or none, in one transaction of `session`.
+    /// Moves every message or none, in one transaction of `session`. After a failure, close it.
     pub async fn commit(
         &mut self,
         session: &TransactedSession,
         producer: &Producer,
         prepare: fn(&Delivery) -> Message,
-    ) -> waypost_client::Result<()> {
+    ) -> Result<(), Setback> {
         // The acknowledgements come last, because rolling one back is a strike.
-        for receipt in self.send(producer, prepare).await? {
-            receipt.await?;
+        for (taken, receipt) in self.send(producer, prepare).await?.into_iter().enumerate() {
+            let answer = match taken {
+                0 => Ok(receipt.await),
+                _ => tokio::time::timeout(STALL_LIMIT, receipt).await,
+            };
+            if !matches!(answer, Ok(Ok(()))) {
+                let cause = answer.ok().and_then(Result::err);
+                return Err(Setback { taken, cause });
+            }
         }
         self.0
             .drain(..)
             .for_each(|delivery| drop(delivery.acknowledge()));
-        session.commit().await
+        Ok(session.commit().await?)
+    }
+}
+
+/// Moves messages unchanged, a batch to a transaction, until none comes within `patience`.
+pub(crate) async fn carry_all(
+    session: &TransactedSession,
+    consumer: ConsumerBuilder,
+    producer: &Producer,
+    patience: impl Fn() -> Duration,
+) -> Result<(), Setback> {
+    let mut consumer = consumer
+        .acknowledge(Acknowledge::Client)
+        .prefetch(prefetch())
+        .await?;
+    let mut pace = Pace::default();
+    while let Some(first) = consumer.receive_timeout(patience()).await? {
+        let mut batch = Batch::gather(first, &mut consumer, pace.max_messages);
+        batch
+            .commit(session, producer, |delivery| Message::from(delivery))
+            .await?;
+        pace.succeeded();
+    }
+    Ok(())
+}
+
+/// A batch that was not carried.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .cause.as_ref().map_or("the target has no room for more".into(), ToString::to_string))]
+pub(crate) struct Setback {
+    /// How many of its first messages the target did have room for.
+    pub taken: usize,
+    /// `None` if the target made the rest wait.
+    pub cause: Option<waypost_client::Error>,
+}
+
+impl From<waypost_client::Error> for Setback {
+    fn from(cause: waypost_client::Error) -> Self {
+        Self {
+            taken: 0,
+            cause: Some(cause),
+        }
+    }
+}
+
+/// How many messages the next batch may have. A transaction that is larger than its target's
+/// `maxMessages` or `maxBytes` could never commit, so batches start small and shrink to what fits.
+pub(crate) struct Pace {
+    pub max_messages: usize,
+    grows_from: Instant,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            max_messages: 1,
+            grows_from: Instant::now(),
+        }
+    }
+}
+
+impl Pace {
+    pub fn succeeded(&mut self) {
+        if Instant::now() >= self.grows_from {
+            self.max_messages = MAX_MESSAGES.min(self.max_messages * 2);
+        }
+    }
+
+    pub fn failed(&mut self, setback: &Setback) {
+        self.max_messages = setback.taken.max(1);
+        if setback.taken > 0 {
+            self.grows_from = Instant::now() + 10 * STALL_LIMIT;
+        }
     }
 }
 

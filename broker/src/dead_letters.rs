@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use dashmap::DashSet;
 use tokio::sync::Semaphore;
-use waypost_client::{Acknowledge, Connection, Message};
+use waypost_client::Connection;
 use waypost_engine::Address;
 
 use crate::Broker;
-use crate::batch::{self, Batch};
+use crate::batch::{self, Setback};
 
 /// Each holds a few batches at most, so this bounds their memory.
 const MAX_CARRIERS: usize = 8;
@@ -46,7 +46,7 @@ async fn visit(broker: Broker, origin: Address) {
     let outcome = Box::pin(async {
         let connection = broker.connect("dead letters", None).await?;
         let carried = carry(&connection, &origin, carriers).await;
-        carried.and(connection.close().await)
+        carried.and(connection.close().await.map_err(Setback::from))
     })
     .await;
     drop(turn);
@@ -66,29 +66,16 @@ async fn carry(
     connection: &Connection,
     origin: &Address,
     carriers: &Carriers,
-) -> waypost_client::Result<()> {
+) -> Result<(), Setback> {
     let session = connection.transacted_session().await?;
     let producer = session.anonymous_producer().await?;
     let consumer = session
         .consumer(origin.to_string())
         .capability("waypost:dead-letters");
-    let mut consumer = consumer
-        .acknowledge(Acknowledge::Client)
-        .prefetch(batch::prefetch())
-        .await?;
-    loop {
-        let others_may_wait = carriers.turns.available_permits() == 0;
-        let patience = if others_may_wait {
-            Duration::ZERO
-        } else {
-            LINGER
-        };
-        let Some(first) = consumer.receive_timeout(patience).await? else {
-            return Ok(());
-        };
-        let mut batch = Batch::gather(first, &mut consumer, batch::MAX_MESSAGES);
-        batch
-            .commit(&session, &producer, |delivery| Message::from(delivery))
-            .await?;
-    }
+    let patience = || match carriers.turns.available_permits() {
+        // Others may be waiting for this turn.
+        0 => Duration::ZERO,
+        _ => LINGER,
+    };
+    batch::carry_all(&session, consumer, &producer, patience).await
 }

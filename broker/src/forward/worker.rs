@@ -18,7 +18,7 @@ use waypost_wire::{MessageView, condition};
 use super::definition::{End, Forward, Url};
 use super::web::{Listener, Strike};
 use crate::Broker;
-use crate::batch::{self, Batch};
+use crate::batch::{self, Batch, Pace, Setback};
 
 /// Counts the forwards that a message has passed, in AMQP and in HTTP.
 pub(crate) const PASSES_ANNOTATION: &str = "x-opt-waypost-forwarded";
@@ -64,7 +64,7 @@ impl Crew {
             broker.services().spawn(
                 Worker {
                     job: job.clone(),
-                    suspects: 0,
+                    pace: Pace::default(),
                     pause: FIRST_PAUSE,
                 }
                 .run(),
@@ -129,8 +129,7 @@ enum Outlet {
 
 struct Worker {
     job: Arc<Job>,
-    /// The target refused a batch for one message's sake; so many are sent singly to find it.
-    suspects: usize,
+    pace: Pace,
     pause: Duration,
 }
 
@@ -176,13 +175,12 @@ impl Worker {
             };
             let first =
                 first.with_context(|| format!("cannot receive from {}", job.forward.source))?;
-            let is_single = self.suspects > 0 || matches!(outlet, Outlet::Web(_));
+            let is_single = matches!(outlet, Outlet::Web(_));
             let mut batch = Batch::gather(
                 first,
                 &mut consumer,
-                if is_single { 1 } else { batch::MAX_MESSAGES },
+                if is_single { 1 } else { self.pace.max_messages },
             );
-            self.suspects = self.suspects.saturating_sub(1);
             ensure!(
                 selector.as_ref().is_none_or(|selector| batch
                     .0
@@ -206,6 +204,7 @@ impl Worker {
                     job.forwarded.fetch_add(count, Ordering::Relaxed);
                     job.report(None);
                     self.pause = FIRST_PAUSE;
+                    self.pace.succeeded();
                 }
                 Err(error) if error.is::<Strike>() => {
                     job.report(Some(format!(
@@ -213,28 +212,34 @@ impl Worker {
                         job.forward.target
                     )));
                 }
-                Err(error) => return self.blame(batch, error),
+                Err(error) => return self.recover(batch, error),
             }
         }
     }
 
-    /// A message that the target can never take must not hold up the rest for ever.
-    fn blame(&mut self, mut batch: Batch, error: anyhow::Error) -> anyhow::Result<()> {
-        let refusal = error
-            .downcast_ref()
-            .and_then(waypost_client::Error::condition);
-        if !matches!(
-            refusal,
-            Some(condition::MESSAGE_SIZE_EXCEEDED | condition::DECODE_ERROR)
-        ) || batch.0.is_empty()
-        {
-            return Err(error.context(format!("cannot send to {}", self.job.forward.target)));
+    /// Smaller batches get past a target with little room, and single out a message that it can
+    /// never take, which must not hold up the rest for ever.
+    fn recover(&mut self, mut batch: Batch, error: anyhow::Error) -> anyhow::Result<()> {
+        if let Some(setback) = error.downcast_ref::<Setback>() {
+            self.pace.failed(setback);
+            let refusal = setback
+                .cause
+                .as_ref()
+                .and_then(waypost_client::Error::condition);
+            let is_about_a_message = matches!(
+                refusal,
+                Some(condition::MESSAGE_SIZE_EXCEEDED | condition::DECODE_ERROR)
+            );
+            if is_about_a_message && batch.0.len() == 1 {
+                self.give_up(batch.0.remove(0), &error.to_string());
+                self.pace = Pace::default();
+                return Ok(());
+            }
+            if setback.taken > 0 || is_about_a_message && batch.0.len() > 1 {
+                return Ok(());
+            }
         }
-        match batch.0.len() {
-            1 => self.give_up(batch.0.remove(0), &error.to_string()),
-            count => self.suspects = count,
-        }
-        Ok(())
+        Err(error.context(format!("cannot send to {}", self.job.forward.target)))
     }
 
     fn give_up(&self, delivery: Delivery, reason: &str) {
@@ -263,19 +268,22 @@ impl Outlet {
                 batch.commit(session, producer, passed_on).await?
             }
             Self::Link(producer) => {
-                let (mut accepted, mut outcome) = (0, Ok(()));
-                for receipt in batch.send(producer, passed_on).await? {
-                    outcome = receipt.await;
-                    if outcome.is_err() {
-                        break;
+                let receipts = batch
+                    .send(producer, passed_on)
+                    .await
+                    .map_err(Setback::from)?;
+                let outcomes = futures_util::future::join_all(receipts).await;
+                let mut first_refusal = None;
+                for (delivery, outcome) in std::mem::take(&mut batch.0).into_iter().zip(outcomes) {
+                    match outcome {
+                        Ok(()) => drop(delivery.acknowledge()),
+                        Err(refusal) => {
+                            first_refusal.get_or_insert(refusal);
+                            batch.0.push(delivery);
+                        }
                     }
-                    accepted += 1;
                 }
-                batch
-                    .0
-                    .drain(..accepted)
-                    .for_each(|delivery| drop(delivery.acknowledge()));
-                outcome?;
+                first_refusal.map_or(Ok(()), |refusal| Err(Setback::from(refusal)))?;
             }
             Self::Web(listener) => listener.post(name, batch).await?,
         }

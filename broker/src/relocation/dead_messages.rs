@@ -1,9 +1,11 @@
 //! A dead queue belongs to its server and cannot move, so a drain carries its messages over.
 
-use waypost_client::{Acknowledge, Connection, Message};
+use std::time::Duration;
+
+use waypost_client::Connection;
 use waypost_engine::{Address, Config, DEAD_QUEUE};
 
-use crate::batch::{self, Batch};
+use crate::batch::{self, Setback};
 use crate::{Broker, Error};
 
 pub(crate) async fn carry_dead_messages(
@@ -21,7 +23,7 @@ pub(crate) async fn carry_dead_messages(
     let carried = async {
         let connection = broker.connect("drain", None).await?;
         let carried = carry(&connection, &source, &target).await;
-        carried.and(connection.close().await)
+        carried.and(connection.close().await.map_err(Setback::from))
     };
     carried.await.map_err(|error| {
         Error::Unavailable(format!(
@@ -30,16 +32,11 @@ pub(crate) async fn carry_dead_messages(
     })
 }
 
-async fn carry(connection: &Connection, source: &str, target: &str) -> waypost_client::Result<()> {
+async fn carry(connection: &Connection, source: &str, target: &str) -> Result<(), Setback> {
     let session = connection.transacted_session().await?;
     let producer = session.producer(target).await?;
-    let consumer = session.consumer(source).acknowledge(Acknowledge::Client);
-    let mut consumer = consumer.prefetch(batch::prefetch()).await?;
-    while let Some(first) = consumer.receive_no_wait().await? {
-        let mut batch = Batch::gather(first, &mut consumer, batch::MAX_MESSAGES);
-        batch
-            .commit(&session, &producer, |delivery| Message::from(delivery))
-            .await?;
-    }
-    Ok(())
+    batch::carry_all(&session, session.consumer(source), &producer, || {
+        Duration::ZERO
+    })
+    .await
 }
