@@ -1,10 +1,14 @@
 //! Waypost's real programs, a module to a subject.
 
 mod bad_input;
+mod directory;
+mod federation;
+mod forwards;
 mod getting_started;
 mod harness;
 mod locator;
 mod main_job;
 mod operating;
 mod security;
+mod spanning_transactions;
 mod starting;
