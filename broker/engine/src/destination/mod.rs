@@ -18,6 +18,7 @@ mod recovery;
 mod report;
 mod segment;
 mod settle;
+mod subscribing;
 mod subscription;
 mod tidy;
 mod transaction;

@@ -5,6 +5,8 @@ mod client;
 mod closing;
 mod delivering;
 mod opening;
+mod outcomes;
+mod reassembly;
 mod receiving;
 mod subscribing;
 mod transacting;

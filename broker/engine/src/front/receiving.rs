@@ -1,16 +1,16 @@
-//! Messages from a client: reassembly, checks, credit, and the outcome of each.
+//! Messages from a client: their checks, their numbers, and the producer that takes each.
 
 use std::collections::BTreeMap;
 
-use bytes::{Bytes, BytesMut};
 use waypost_settings::DestinationKind;
-use waypost_wire::{DeliveryState, LinkId, Outcome, ReceiverSettleMode, SessionId, TransferFrame};
+use waypost_wire::{LinkId, ReceiverSettleMode, TransferFrame};
 
 use super::Scope;
 use super::client::{Client, Kind, Link};
+use super::reassembly::{Partial, Whole};
 use crate::envelope::{self, Envelope};
-use crate::gateway::{Gateway, Label, Ticket};
-use crate::protocol::{CHUNK_BYTES, Fault, FaultKind, ProducerId, Series, Tail, TransactionId};
+use crate::gateway::{Label, Ticket};
+use crate::protocol::{CHUNK_BYTES, Fault, FaultKind, ProducerId, Series, TransactionId};
 use crate::{Access, Address, TransactionPolicy};
 
 /// Credit follows the size of a link's messages, so that about this much is unanswered at most.
@@ -34,54 +34,17 @@ pub(super) enum Numbering {
 }
 
 pub(super) struct Incoming {
-    fixed: Option<(ProducerId, Address)>,
+    pub fixed: Option<(ProducerId, Address)>,
     /// By the address as the client writes it; with whether the right to it has been checked.
-    anonymous: BTreeMap<String, (ProducerId, bool)>,
-    numbering: Numbering,
+    pub anonymous: BTreeMap<String, (ProducerId, bool)>,
+    pub numbering: Numbering,
     /// The first number after the last that was refused here, without reaching an owner.
-    floor: u64,
-    settles_first: bool,
-    partial: Option<Box<Partial>>,
-    unanswered: u64,
-    window: u64,
-    is_thirsty: bool,
-}
-
-/// A delivery of several frames.
-#[derive(Default)]
-struct Partial {
-    delivery_id: u32,
-    bytes: u64,
-    buffer: BytesMut,
-    /// Once it has outgrown one chunk: its head, and where its chunks are going.
-    large: Option<(Bytes, ProducerId)>,
-    tail: Tail,
-    /// Why the rest of it is being thrown away.
-    refusal: Option<Fault>,
-}
-
-/// A delivery whose last frame has come.
-struct Whole {
-    head: Bytes,
-    tail: Tail,
-    /// Where its chunks have gone, if it has any.
-    producer: Option<ProducerId>,
-}
-
-impl Whole {
-    fn small(head: Bytes) -> Self {
-        Self {
-            head,
-            tail: Tail::default(),
-            producer: None,
-        }
-    }
-}
-
-impl Partial {
-    fn memory_bytes(&self) -> u64 {
-        (self.buffer.len() + self.large.as_ref().map_or(0, |(head, _)| head.len())) as u64
-    }
+    pub floor: u64,
+    pub settles_first: bool,
+    pub partial: Option<Box<Partial>>,
+    pub unanswered: u64,
+    pub window: u64,
+    pub is_thirsty: bool,
 }
 
 impl Incoming {
@@ -180,7 +143,7 @@ impl Client {
         }
     }
 
-    fn incoming(&mut self, id: LinkId) -> Option<&mut Incoming> {
+    pub(super) fn incoming(&mut self, id: LinkId) -> Option<&mut Incoming> {
         match &mut self.links.get_mut(&id)?.kind {
             Kind::Incoming(incoming) => Some(incoming),
             _ => None,
@@ -240,103 +203,7 @@ impl Client {
         }
     }
 
-    /// Adds a frame to its delivery, passing on each full chunk. With the last frame, returns it whole.
-    fn reassemble(
-        &mut self,
-        frame: &TransferFrame,
-        scope: &mut Scope<'_>,
-    ) -> Option<Result<Whole, Fault>> {
-        let incoming = self.incoming(frame.link)?;
-        let mut partial = match incoming.partial.take() {
-            Some(partial) => partial,
-            None if frame.first => Box::new(Partial {
-                delivery_id: frame.delivery_id,
-                ..Partial::default()
-            }),
-            None => return None,
-        };
-        scope.cx.partial_bytes -= partial.memory_bytes();
-        if partial.refusal.is_none() {
-            partial.refusal = self.add_frame(&mut partial, frame, scope).err();
-        }
-        if partial.refusal.is_some() {
-            partial.buffer = BytesMut::new();
-            partial.large.take().into_iter().for_each(|(_, producer)| {
-                scope
-                    .gateway
-                    .abandon_large_message(producer, frame.delivery_id.into(), scope.cx)
-            });
-        }
-        if frame.more {
-            scope.cx.partial_bytes += partial.memory_bytes();
-            self.incoming(frame.link)?.partial = Some(partial);
-            return None;
-        }
-        Some(match (partial.refusal, partial.large) {
-            (Some(fault), _) => {
-                // Its number is unknown, so no gap may be filled across it.
-                self.incoming(frame.link)?.floor = u64::MAX;
-                Err(fault)
-            }
-            (None, Some((head, producer))) => Ok(Whole {
-                head,
-                tail: partial.tail,
-                producer: Some(producer),
-            }),
-            (None, None) => Ok(Whole::small(partial.buffer.freeze())),
-        })
-    }
-
-    fn add_frame(
-        &mut self,
-        partial: &mut Partial,
-        frame: &TransferFrame,
-        scope: &mut Scope<'_>,
-    ) -> Result<(), Fault> {
-        partial.bytes += frame.payload.len() as u64;
-        self.check_size(partial.bytes, scope)?;
-        if frame.first && scope.cx.partial_bytes > scope.cx.memory_share() * 2 {
-            return Err(FaultKind::Limit.because("too many messages are half received at this broker; try again, or raise `memoryLimit`"));
-        }
-        partial.buffer.extend_from_slice(&frame.payload);
-        while partial.buffer.len() > CHUNK_BYTES
-            || (!frame.more && partial.large.is_some() && !partial.buffer.is_empty())
-        {
-            let piece = partial
-                .buffer
-                .split_to(partial.buffer.len().min(CHUNK_BYTES))
-                .freeze();
-            let Some((_, producer)) = partial.large else {
-                let envelope = Envelope::read(
-                    &piece,
-                    Tail {
-                        chunks: 1,
-                        bytes: 0,
-                    },
-                    false,
-                    scope.cx.now.wall,
-                )?;
-                let producer = self.producer_for(frame.link, &envelope, scope)?;
-                partial.large = Some((piece, producer));
-                continue;
-            };
-            partial.tail = Tail {
-                chunks: partial.tail.chunks + 1,
-                bytes: partial.tail.bytes + piece.len() as u64,
-            };
-            let ticket = Ticket {
-                id: frame.delivery_id.into(),
-                settled: frame.settled,
-                is_chunk: true,
-            };
-            scope
-                .gateway
-                .send_chunk(producer, partial.tail.chunks, piece, ticket, scope.cx)?;
-        }
-        Ok(())
-    }
-
-    fn check_size(&self, bytes: u64, scope: &Scope<'_>) -> Result<(), Fault> {
+    pub(super) fn check_size(&self, bytes: u64, scope: &Scope<'_>) -> Result<(), Fault> {
         let limit = scope.cx.config.max_message_bytes;
         // A dead letter is a little longer than the message that it was.
         if bytes <= limit || self.is_privileged() {
@@ -430,7 +297,7 @@ impl Client {
         Ok(())
     }
 
-    fn producer_for(
+    pub(super) fn producer_for(
         &mut self,
         id: LinkId,
         envelope: &Envelope<'_>,
@@ -498,110 +365,5 @@ impl Client {
             .into_iter()
             .flat_map(|incoming| incoming.anonymous.values_mut())
             .for_each(|(_, is_checked)| *is_checked = false);
-    }
-
-    pub(super) fn on_sent(
-        &mut self,
-        id: LinkId,
-        ticket: Ticket,
-        transaction: Option<TransactionId>,
-        fault: Option<&Fault>,
-        scope: &mut Scope<'_>,
-    ) {
-        let (session, settles): (SessionId, bool) = match self.links.get_mut(&id) {
-            Some(Link {
-                session,
-                kind: Kind::Incoming(incoming),
-                ..
-            }) => {
-                if ticket.is_chunk {
-                    let partial = incoming.partial.as_mut().filter(|partial| {
-                        u64::from(partial.delivery_id) == ticket.id && partial.refusal.is_none()
-                    });
-                    return partial
-                        .into_iter()
-                        .for_each(|partial| partial.refusal = fault.cloned());
-                }
-                incoming.unanswered = incoming.unanswered.saturating_sub(1);
-                if !std::mem::replace(&mut incoming.is_thirsty, true) {
-                    self.thirsty.push(id);
-                }
-                // Its sender hears no outcome, so only the end of the link can tell it of the loss.
-                if let Some(fault) = fault
-                    .filter(|_| ticket.settled && transaction.is_none() && incoming.fixed.is_some())
-                {
-                    return self.refuse(id, fault, scope);
-                }
-                (*session, incoming.settles_first)
-            }
-            _ => match self.closing.get(&id).filter(|_| !ticket.is_chunk) {
-                Some(closing) => (closing.session, true),
-                None => return,
-            },
-        };
-        if ticket.settled {
-            return fault.into_iter().for_each(|fault| {
-                tracing::debug!(
-                    "dropped a presettled message from {}: {}",
-                    self.caller.origin,
-                    fault.text
-                )
-            });
-        }
-        let outcome = fault.map_or(Outcome::Accepted, |fault| {
-            Outcome::Rejected(Some(Box::new(fault.into())))
-        });
-        let state = match transaction {
-            Some(transaction) => super::transacting::within(transaction, outcome),
-            None => DeliveryState::Outcome(outcome),
-        };
-        self.socket.wire.disposition(
-            session,
-            waypost_wire::Role::Receiver,
-            ticket.id as u32,
-            ticket.id as u32,
-            settles,
-            Some(&state),
-        );
-    }
-
-    pub(super) fn want_credit(&mut self, id: LinkId) {
-        if self
-            .incoming(id)
-            .is_some_and(|incoming| !std::mem::replace(&mut incoming.is_thirsty, true))
-        {
-            self.thirsty.push(id);
-        }
-    }
-
-    /// Sends that wait for a full destination use up a link's credit, which is how its sender feels the
-    /// pressure. An anonymous link's do not, so that its other destinations go on.
-    pub(super) fn top_up_credit(&mut self, gateway: &Gateway) {
-        for id in std::mem::take(&mut self.thirsty) {
-            let Some(Link {
-                kind: Kind::Incoming(incoming),
-                answer,
-                ..
-            }) = self.links.get_mut(&id)
-            else {
-                continue;
-            };
-            incoming.is_thirsty = false;
-            let credit = u64::from(self.socket.wire.credit(id));
-            if answer.is_some() || credit > incoming.window / 2 {
-                continue;
-            }
-            let parked: u64 = incoming
-                .anonymous
-                .values()
-                .map(|(producer, _)| gateway.parked_sends(*producer))
-                .sum();
-            let wanted = incoming
-                .window
-                .saturating_sub(incoming.unanswered.saturating_sub(parked));
-            if wanted > credit && (credit == 0 || wanted - credit >= incoming.window / 4) {
-                self.socket.wire.set_credit(id, wanted as u32);
-            }
-        }
     }
 }

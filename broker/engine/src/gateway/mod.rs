@@ -3,12 +3,14 @@
 //! It keeps what an owner has not confirmed, so that a client notices nothing when the owner restarts
 //! or changes. It knows nothing of AMQP: the front calls it, and reads its [`Notice`]s.
 
+mod answering;
 mod consumer;
 mod coordinator;
 mod errand;
 mod mirror;
 mod outflow;
 mod producer;
+mod pursuit;
 mod redrive;
 mod route;
 

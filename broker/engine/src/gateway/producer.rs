@@ -10,7 +10,7 @@ use crate::protocol::{
     Facts, Fault, FaultKind, Guard, Numbering, Part, ProducerId, Request, RouteId, Send, Series,
     TransactionId,
 };
-use crate::{Address, Millis, millis};
+use crate::{Address, Millis};
 
 /// Sends that one producer may have waiting for a home that is full or down.
 const MAX_PARKED: usize = 10_000;
@@ -38,18 +38,18 @@ pub(crate) enum Label {
     Transacted(TransactionId),
 }
 
-struct Outgoing {
-    part: Part,
-    bytes: Bytes,
-    ticket: Ticket,
-    since: Millis,
-    is_answered: bool,
+pub(super) struct Outgoing {
+    pub part: Part,
+    pub bytes: Bytes,
+    pub ticket: Ticket,
+    pub since: Millis,
+    pub is_answered: bool,
     /// It was on its way when the channel broke.
-    is_in_doubt: bool,
+    pub is_in_doubt: bool,
 }
 
 impl Outgoing {
-    fn transaction(&self) -> Option<TransactionId> {
+    pub(super) fn transaction(&self) -> Option<TransactionId> {
         match self.part {
             Part::Message(_, Guard::Transacted(transaction)) => Some(transaction),
             _ => None,
@@ -59,26 +59,26 @@ impl Outgoing {
 
 pub(super) struct Producer {
     pub route: RouteId,
-    holder: Holder,
+    pub holder: Holder,
     pub stirred: bool,
-    queue: VecDeque<Outgoing>,
+    pub queue: VecDeque<Outgoing>,
     /// The number of the first in the queue; the others follow without gaps.
-    first_number: u64,
+    pub first_number: u64,
     /// How many of the queue have been sent on this channel, and how many may be.
-    sent: usize,
-    window: usize,
-    bytes: u64,
-    is_parked: bool,
+    pub sent: usize,
+    pub window: usize,
+    pub bytes: u64,
+    pub is_parked: bool,
     /// Why the owner has stopped it.
-    blocked: Option<String>,
-    resumes: bool,
+    pub blocked: Option<String>,
+    pub resumes: bool,
     /// A send waits `sendTimeout` from the last progress, so a slow consumer slows producers without
     /// failing them.
-    progressed_at: Millis,
-    last_numbered: Option<(Series, u64)>,
-    own_number: u64,
+    pub progressed_at: Millis,
+    pub last_numbered: Option<(Series, u64)>,
+    pub own_number: u64,
     /// Set once it is closing: whether in good order.
-    closing: Option<bool>,
+    pub closing: Option<bool>,
 }
 
 impl Producer {
@@ -259,17 +259,6 @@ impl Gateway {
         Ok(())
     }
 
-    fn why_waiting(&self, producer: &Producer) -> Fault {
-        match (&producer.blocked, self.routes.get(&producer.route)) {
-            (Some(reason), _) => FaultKind::Limit.because(reason),
-            (None, route) => FaultKind::Unavailable.because(
-                route
-                    .map(|route| route.why_unanswered())
-                    .unwrap_or_default(),
-            ),
-        }
-    }
-
     fn enqueue(
         &mut self,
         id: ProducerId,
@@ -326,7 +315,7 @@ impl Gateway {
         }
     }
 
-    fn withdraw(&mut self, id: ProducerId) {
+    pub(super) fn withdraw(&mut self, id: ProducerId) {
         let Some(producer) = self.producers.get_mut(&id) else {
             return;
         };
@@ -418,138 +407,6 @@ impl Gateway {
         }
     }
 
-    /// Everything unanswered goes again on the next channel.
-    pub(super) fn rewind(&mut self, id: ProducerId) {
-        let Some(producer) = self.producers.get_mut(&id) else {
-            return;
-        };
-        producer
-            .queue
-            .iter_mut()
-            .take(producer.sent)
-            .for_each(|outgoing| outgoing.is_in_doubt = true);
-        (producer.sent, producer.blocked) = (0, None);
-    }
-
-    pub(super) fn block(&mut self, id: ProducerId, number: u64, reason: String) {
-        let Some(producer) = self.producers.get_mut(&id) else {
-            return;
-        };
-        producer.sent = producer
-            .sent
-            .min(number.saturating_sub(producer.first_number) as usize);
-        // It starts again with one, so that a trickle of room does not cost a flood of resends.
-        (producer.blocked, producer.window) = (Some(reason), producer.sent + 1);
-        self.stir(Member::Producer(id));
-    }
-
-    pub(super) fn unblock(&mut self, id: ProducerId) {
-        if let Some(producer) = self.producers.get_mut(&id) {
-            (producer.blocked, producer.resumes) = (None, true);
-            self.stir(Member::Producer(id));
-        }
-    }
-
-    pub(super) fn answer_sends(
-        &mut self,
-        id: ProducerId,
-        first: u64,
-        last: u64,
-        fault: Option<&Fault>,
-        cx: &mut Context,
-    ) {
-        let Some(producer) = self.producers.get_mut(&id) else {
-            return;
-        };
-        let start =
-            (first.saturating_sub(producer.first_number) as usize).min(producer.queue.len());
-        let end = (last.saturating_add(1).saturating_sub(producer.first_number) as usize)
-            .clamp(start, producer.queue.len());
-        let (holder, mut freed) = (producer.holder, 0);
-        let (mut transacted, mut mirrored) = (Vec::new(), Vec::new());
-        for outgoing in producer
-            .queue
-            .range_mut(start..end)
-            .filter(|outgoing| !outgoing.is_answered)
-        {
-            outgoing.is_answered = true;
-            freed += footprint(&std::mem::take(&mut outgoing.bytes));
-            transacted.extend(outgoing.transaction());
-            match holder {
-                Holder::Client(link) => self.notices.push((
-                    link,
-                    Notice::Sent(
-                        outgoing.ticket,
-                        outgoing.transaction(),
-                        fault.cloned().map(Box::new),
-                    ),
-                )),
-                Holder::Mirror(_) => mirrored.push(outgoing.ticket),
-                Holder::Nobody => {}
-            }
-        }
-        producer.bytes -= freed;
-        *(if producer.is_parked {
-            &mut self.parked_bytes
-        } else {
-            &mut self.moving_bytes
-        }) -= freed;
-        if fault.is_none() {
-            producer.progressed_at = cx.now.steady;
-            producer.window = producer.window.saturating_add(end - start);
-        }
-        let mut may_have_left_chunks = false;
-        while let Some(answered) = producer.queue.pop_front_if(|outgoing| outgoing.is_answered) {
-            may_have_left_chunks = match answered.part {
-                Part::Chunk { .. } => false,
-                Part::Message(facts, _) => may_have_left_chunks || facts.tail.chunks > 0,
-            };
-            producer.first_number += 1;
-            producer.sent = producer.sent.saturating_sub(1);
-        }
-        if producer.queue.is_empty() {
-            producer.queue.shrink_to(64);
-            if producer.blocked.is_some() || may_have_left_chunks {
-                self.withdraw(id);
-            }
-        }
-        self.stir(Member::Producer(id));
-        transacted
-            .into_iter()
-            .for_each(|transaction| self.send_answered(transaction, fault));
-        if let Holder::Mirror(topic) = holder {
-            self.mirrored(topic, &mirrored);
-        }
-    }
-
-    /// Returns whether it has more that can time out.
-    pub(super) fn time_out_sends(&mut self, id: ProducerId, cx: &mut Context) -> bool {
-        let timeout = millis(cx.config.send_timeout);
-        while let Some(producer) = self
-            .producers
-            .get(&id)
-            .filter(|producer| !matches!(producer.holder, Holder::Mirror(_)))
-            && let Some(oldest) = producer.queue.front()
-        {
-            if cx.now.steady < oldest.since.max(producer.progressed_at) + timeout {
-                return true;
-            }
-            let mut fault = self.why_waiting(producer);
-            let fate = if oldest.is_in_doubt || producer.sent > 0 {
-                "may or may not have been stored"
-            } else {
-                "was not stored"
-            };
-            fault.text = format!(
-                "{}; the message waited {} ms (`sendTimeout`) and {fate}",
-                fault.text, timeout
-            );
-            let number = producer.first_number;
-            self.answer_sends(id, number, number, Some(&fault), cx);
-        }
-        false
-    }
-
     /// In good order, what it has taken still goes out. Returns whether [`Notice::Closed`] will follow.
     pub fn close_producer(
         &mut self,
@@ -623,6 +480,6 @@ impl Gateway {
     }
 }
 
-fn footprint(bytes: &Bytes) -> u64 {
+pub(super) fn footprint(bytes: &Bytes) -> u64 {
     (bytes.len() + size_of::<Outgoing>()) as u64
 }

@@ -3,7 +3,7 @@
 use waypost_rows::{DestinationId, Row};
 
 use super::Owner;
-use super::lifecycle::Stage;
+use super::slot::Stage;
 use crate::context::Context;
 use crate::protocol::{Closure, TransactionId};
 use crate::{Effect, Millis};

@@ -1,9 +1,11 @@
 //! The owner's half of a broker: its destinations, and the gateways' channels to them.
 
+mod advance;
 mod command;
 mod commit;
 mod decision;
 mod lifecycle;
+mod slot;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
@@ -13,7 +15,7 @@ use waypost_settings::DestinationKind;
 
 pub(crate) use self::decision::Decision;
 use self::decision::Inquiries;
-use self::lifecycle::{Slot, Stage};
+use self::slot::{Slot, Stage};
 use crate::collections::Map;
 use crate::context::{Asker, Context, Seat, Via};
 use crate::destination::{Destination, blank_report};
