@@ -12,8 +12,10 @@
 //! folder, so run `cargo build --workspace` first. The harness blocks: give an async test
 //! `#[tokio::test(flavor = "multi_thread")]`, so that its clients run on meanwhile.
 
+mod cluster;
 mod forwarder;
 mod http;
+mod load;
 mod numbers;
 mod port;
 mod process;
@@ -23,8 +25,10 @@ mod server;
 mod site;
 mod wait;
 
+pub use cluster::Cluster;
 pub use forwarder::Forwarder;
 pub use http::{HttpAnswer, get, request};
+pub use load::{Load, Receiving};
 pub use numbers::{browse_numbers, drain_numbers, expect_numbers, number_of, send_numbers};
 pub use port::Port;
 pub use process::{Finished, Process, program, repository};

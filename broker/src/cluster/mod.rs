@@ -169,13 +169,15 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    /// `None` for a store that has no cluster. The engine may do nothing until [`Self::settle`].
+    /// `None` for a store that has no cluster.
     pub async fn take(broker: &Broker) -> Option<Self> {
         let member = Member {
             cluster: broker.directory().cluster.clone()?,
             broker: broker.clone(),
         };
-        broker.engine().send(Input::Lease { until: 0 }).await;
+        // No later than the first real lease ends, and nothing is hosted before that begins.
+        let until = member.now() + millis(broker.config().lease_timeout) / 2;
+        broker.engine().send(Input::Lease { until }).await;
         Some(Self {
             renewal: AbortOnDropHandle::new(tokio::spawn(member.clone().keep_renewing())),
             steward: None,

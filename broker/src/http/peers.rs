@@ -94,6 +94,11 @@ impl Call {
                 .collect(),
             None => broker.directory().last_known_servers(),
         };
+        // A broker that has restarted is listed twice until its former lease ends.
+        for brokers in servers.values_mut() {
+            let mut seen = std::collections::BTreeSet::new();
+            brokers.retain(|peer| seen.insert(peer.http.clone()));
+        }
         let ours = servers.entry(config.server.clone()).or_default();
         // Whoever else has this address, or this store's file, is a former run.
         ours.retain(|peer| peer.http != broker.http_url() && broker.store().membership().is_some());

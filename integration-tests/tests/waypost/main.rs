@@ -1,6 +1,7 @@
 //! Waypost's real programs, a module to a subject.
 
 mod bad_input;
+mod clusters;
 mod directory;
 mod federation;
 mod forwards;
@@ -8,7 +9,9 @@ mod getting_started;
 mod harness;
 mod locator;
 mod main_job;
+mod moving;
 mod operating;
 mod security;
 mod spanning_transactions;
 mod starting;
+mod storage;
