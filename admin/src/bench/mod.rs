@@ -18,7 +18,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::task::{JoinSet, LocalSet};
 use tokio_util::sync::CancellationToken;
-use waypost_client::{ConnectionFactory, Options};
+use waypost_client::ConnectionFactory;
 use waypost_program::units::{parse_duration, parse_size};
 
 use self::payload::Payloads;
@@ -113,21 +113,16 @@ fn body_size(text: &str) -> Result<usize> {
 /// What the tasks of one run share.
 struct Run {
     args: Args,
-    options: Options,
-    url: String,
+    sending: ConnectionFactory,
+    receiving: ConnectionFactory,
     payloads: Payloads,
     tally: RefCell<Tally>,
     /// Tells receivers that nothing more will come.
     over: CancellationToken,
 }
 
-/// Runs the workload against the broker at `url`.
-pub async fn run(
-    args: Args,
-    url: String,
-    options: Options,
-    progress: ProgressBar,
-) -> Result<Report> {
+/// Runs the workload against the factory's broker.
+pub async fn run(args: Args, factory: ConnectionFactory, progress: ProgressBar) -> Result<Report> {
     ensure!(
         args.queues.is_none() || args.address.contains("{n}"),
         "with --queues the address needs {{n}}, as in 'q{{n}}'"
@@ -140,9 +135,12 @@ pub async fn run(
             payloads: Payloads::new(args.size, !args.non_persistent),
             tally: RefCell::new(Tally::new()?),
             over: CancellationToken::new(),
+            receiving: match &args.receive_url {
+                Some(url) => ConnectionFactory::new(url).with_options(factory.options().clone()),
+                None => factory.clone(),
+            },
+            sending: factory,
             args,
-            options,
-            url,
         };
         LocalSet::new().block_on(&runtime, Rc::new(run).conduct(&progress))
     };
@@ -150,10 +148,6 @@ pub async fn run(
 }
 
 impl Run {
-    fn factory(&self, url: Option<&String>) -> ConnectionFactory {
-        ConnectionFactory::new(url.unwrap_or(&self.url)).with_options(self.options.clone())
-    }
-
     async fn in_time<T>(&self, what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
         let patience = self.args.patience;
         tokio::time::timeout(patience, work)

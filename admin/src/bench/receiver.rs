@@ -62,7 +62,7 @@ impl Receiver {
         };
         // The same name in every run, so that the next one removes what an interrupted one left.
         let name = format!("bench-receiver-{number}");
-        let link = Link::open(&run.factory(args.receive_url.as_ref()), name, attach).await?;
+        let link = Link::open(&run.receiving, name, attach).await?;
         Ok(Self {
             run,
             link,

@@ -44,7 +44,7 @@ impl Sender {
             snd_settle_mode: SenderSettleMode::Unsettled,
             ..Attach::sender("bench", target)
         };
-        let link = Link::open(&run.factory(None), format!("bench-sender-{number}"), attach).await?;
+        let link = Link::open(&run.sending, format!("bench-sender-{number}"), attach).await?;
         Ok(Self {
             run,
             link,

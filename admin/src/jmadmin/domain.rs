@@ -183,6 +183,13 @@ impl Domain {
         destination: &str,
         client_id: Option<String>,
     ) -> Result<(Connection, String)> {
+        let (factory, address) = self.factory(destination).await?;
+        let factory = factory.configure(|options| options.client_id = client_id);
+        Ok((factory.connect().await?, address))
+    }
+
+    /// The brokers for a destination, its home's first, and its address there.
+    pub async fn factory(&self, destination: &str) -> Result<(ConnectionFactory, String)> {
         self.hint(destination);
         let (mut urls, mut address) = (Vec::new(), destination.to_owned());
         if self.flags.broker.is_some() {
@@ -208,15 +215,18 @@ impl Domain {
                 urls.extend(self.urls("amqp").await?);
             }
         }
-        let factory = ConnectionFactory::new(urls.join(",")).configure(|options| {
-            options.client_id = client_id;
+        Ok((self.factory_at(&urls.join(",")), address))
+    }
+
+    /// The brokers at these URLs, with this command's login.
+    pub fn factory_at(&self, urls: &str) -> ConnectionFactory {
+        ConnectionFactory::new(urls).configure(|options| {
             options.tls_ca = self.flags.ca.clone();
             options.credentials = self
                 .login
                 .as_ref()
                 .map(|(user, password)| Credentials::new(user, password));
-        });
-        Ok((factory.connect().await?, address))
+        })
     }
 
     /// Never empty.
