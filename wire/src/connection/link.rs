@@ -12,6 +12,9 @@ use crate::{
 /// Serial numbers compare only within half their range.
 const MAX_CREDIT: u32 = i32::MAX as u32;
 
+/// The frame header, and the most that filling in an attach can add to it.
+const FILLED_IN_BYTES: usize = 24;
+
 /// The delivery whose frames are arriving.
 #[derive(Debug)]
 pub(super) struct Arriving {
@@ -129,6 +132,12 @@ impl Connection {
             .ok_or(Refused::Ended)?;
         if self.links.len() >= self.config.max_links as usize {
             return Err(Refused::TooManyLinks);
+        }
+        let mut encoded = Vec::new();
+        attach.encode(&mut encoded);
+        if self.open_received && encoded.len() + FILLED_IN_BYTES > self.peer_max_frame_size as usize
+        {
+            return Err(Refused::TooLarge);
         }
         let handle = state.take_handle().ok_or(Refused::TooManyLinks)?;
         let mut link = Link::new(

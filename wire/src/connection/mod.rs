@@ -64,6 +64,9 @@ pub enum Refused {
     /// Our limit or the peer's is reached.
     #[error("the connection has as many links as it may; close some, or open another connection")]
     TooManyLinks,
+    /// The attach would not fit the peer's largest frame.
+    #[error("the link's address, selector and names are too long for the peer; shorten them")]
+    TooLarge,
 }
 
 /// One end of an AMQP connection, from the protocol header on. Clients and servers use it alike.
