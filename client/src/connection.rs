@@ -191,7 +191,8 @@ impl Connection {
     }
 
     /// Waits until every message sent is confirmed, then closes the connection for all its clones.
-    /// Open transactions roll back. Once this returns `Ok`, Waypost has stored the acknowledgements.
+    /// Open transactions roll back. Once this returns `Ok`, Waypost has stored the acknowledgements
+    /// since the last reconnection.
     ///
     /// It fails if a send failed whose [`crate::Receipt`] had been dropped, or if the connection
     /// was lost first. Cancelling it does not stop the close.

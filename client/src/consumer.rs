@@ -86,8 +86,8 @@ impl Consumer {
         }
     }
 
-    /// Acknowledges every message received and not yet settled, apart from those received before a
-    /// reconnection, which come again.
+    /// Acknowledges every message received and not yet settled. If some were received before a
+    /// reconnection, those come again, and the result says so.
     pub fn acknowledge_all(&self) -> Written {
         Written::new(
             &self.link,
@@ -105,8 +105,8 @@ impl Consumer {
         self.link.connection.lock().allow(self.link.key, messages);
     }
 
-    /// Closes the consumer. Once this returns `Ok`, Waypost has stored its acknowledgements. If it
-    /// has received in an open transaction, it goes when that ends.
+    /// Closes the consumer. Once this returns `Ok`, Waypost has stored its acknowledgements since
+    /// the last reconnection. If it has received in an open transaction, it goes when that ends.
     pub async fn close(self) -> Result<()> {
         self.link.close().await
     }

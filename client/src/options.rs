@@ -348,3 +348,43 @@ impl Options {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(contents: &str) -> Result<Options> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, contents).unwrap();
+        Options::from_file(&file)
+    }
+
+    #[test]
+    fn a_file_sets_options_in_any_order_and_case_among_a_brokers_keys() {
+        let options = read(
+            "visimessage.domain=sales\r\nvisimessage.client.traceOn=1\r\nCLIENT.PREFETCHTHRESHOLD=3\r\n\
+             client.prefetch=10\r\nclient.sendTimeout=250ms\r\nclient.user=ann\r\nclient.password=hunter2\r\n",
+        )
+        .unwrap();
+
+        assert!(options.trace);
+        assert_eq!(options.prefetch, Prefetch::messages(10).threshold(3));
+        assert_eq!(options.send_timeout, Duration::from_millis(250));
+        assert_eq!(
+            options.credentials,
+            Some(Credentials::new("ann", "hunter2"))
+        );
+        assert!(!format!("{options:?}").contains("hunter2"));
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_its_line() {
+        let error = read("# tuning\nclient.prefetch=lots\n")
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains(":2: `client.prefetch`: `lots` is not a count"),
+            "{error}"
+        );
+    }
+}

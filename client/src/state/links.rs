@@ -341,7 +341,11 @@ impl State {
                 link.phase = Phase::Detaching(id);
                 self.release_prefetched(key);
             }
-            Phase::Unattached(_) => self.end_link(key, None),
+            Phase::Unattached(_) => {
+                // A consumer's last acknowledgements may have gone with the transport.
+                let consumed = matches!(link.purpose, Purpose::Receive(_));
+                self.end_link(key, self.interruption.clone().filter(|_| consumed));
+            }
             Phase::Detaching(_) | Phase::Ended(_) => {}
         }
     }
@@ -379,6 +383,13 @@ impl State {
             };
             let mut ends = matches!(link.phase, Phase::Detaching(_));
             if let Purpose::Receive(receiver) = &mut link.purpose {
+                // What was sent on account of a held message must not commit without it.
+                if receiver.holds_any()
+                    && let Some(session) = self.sessions.get_mut(&link.session)
+                    && let Some(transaction) = &mut session.transaction
+                {
+                    transaction.doom(cause);
+                }
                 receiver.lose();
                 // A browser would start again from the first message.
                 ends |= receiver.browses;

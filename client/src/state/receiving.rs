@@ -75,6 +75,8 @@ pub(crate) struct Receiver {
     partial: Option<Vec<u8>>,
     held: BTreeMap<u64, Arrived>,
     handed: u64,
+    /// Held messages went with a transport, and `accept_held` has yet to say so.
+    lost_held: bool,
     /// It has acknowledged something in the open transaction.
     pub(super) enlisted: bool,
     /// A rollback is collecting its prefetch.
@@ -102,6 +104,7 @@ impl Receiver {
             partial: None,
             held: BTreeMap::new(),
             handed: 0,
+            lost_held: false,
             enlisted: false,
             paused: false,
             stopped: false,
@@ -122,9 +125,14 @@ impl Receiver {
             .retain_mut(|arrived| arrived.delivery_id.take().is_none() || self.volatile);
         self.buffered_bytes = self.buffer.iter().map(|arrived| arrived.bytes.len()).sum();
         self.partial = None;
+        self.lost_held |= self.holds_any();
         self.held.clear();
         (self.enlisted, self.paused) = (false, false);
         self.wake();
+    }
+
+    pub(super) fn holds_any(&self) -> bool {
+        self.held.values().any(|held| held.delivery_id.is_some())
     }
 
     fn in_hand(&self) -> usize {
@@ -427,7 +435,14 @@ impl State {
             .get(&key)
             .map_or(Ok(()), |link| link.ensure_usable("consumer"))?;
         let answered = self.answer_held(key, &Outcome::Accepted);
-        Ok(self.ticket(answered))
+        let ticket = self.ticket(answered);
+        match self
+            .receiver(key)
+            .is_some_and(|receiver| std::mem::take(&mut receiver.lost_held))
+        {
+            true => Err(redelivery_ahead()),
+            false => Ok(ticket),
+        }
     }
 
     fn answer_held(&mut self, key: Key, outcome: &Outcome) -> bool {

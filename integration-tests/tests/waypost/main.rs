@@ -11,6 +11,7 @@ mod locator;
 mod main_job;
 mod moving;
 mod operating;
+mod rust_client;
 mod security;
 mod spanning_transactions;
 mod starting;
