@@ -87,6 +87,7 @@ impl Error {
             .get("invalid-field")
             .and_then(|field| field.as_str());
         let kind = match error.condition.as_str() {
+            _ if error.info.get("waypost:in-doubt").is_some() => ErrorKind::InDoubt,
             condition::NOT_FOUND | condition::RESOURCE_DELETED => ErrorKind::NotFound,
             condition::UNAUTHORIZED_ACCESS => ErrorKind::Unauthorized,
             condition::RESOURCE_LOCKED => ErrorKind::InUse,

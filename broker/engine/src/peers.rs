@@ -21,6 +21,7 @@ use crate::{BrokerId, ConnectionId, LinkReport, millis};
 pub(crate) const VERSION_PROPERTY: &str = "waypost:link-version";
 const BROKER_PROPERTY: &str = "waypost:broker";
 const SERVER_PROPERTY: &str = "waypost:server";
+const REFUSAL_PROPERTY: &str = "amqp:connection-establishment-failed";
 
 /// A silent broker is given up after this long, or sooner if `idleTimeout` is shorter.
 const SILENCE_MILLIS: u64 = 10_000;
@@ -186,6 +187,8 @@ impl Peer {
         let via = Via::Link(self.socket.id);
         while let Some(event) = self.socket.wire.next_event() {
             match event {
+                // A broker that refuses the link says why in the close that follows.
+                WireEvent::Open(open) if open.properties.get(REFUSAL_PROPERTY).is_some() => {}
                 WireEvent::Open(open) => self.greeted(&open, cx)?,
                 WireEvent::Attach { link, attach, .. } => {
                     self.socket.wire.accept(link, attach.answer());

@@ -188,6 +188,8 @@ pub(crate) enum Closure {
 pub(crate) struct Fault {
     pub kind: FaultKind,
     pub text: String,
+    /// Of a send that was given up: its home may have stored it all the same.
+    pub may_be_stored: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -209,6 +211,7 @@ impl FaultKind {
         Fault {
             kind: self,
             text: text.into(),
+            may_be_stored: false,
         }
     }
 }

@@ -5,7 +5,7 @@ use waypost_wire::{Attach, LinkId, Refused, TargetKind};
 use super::{Key, Receiver, Sender, State, now};
 use crate::{Error, ErrorKind, Result};
 
-/// A subscription stays in use until its broker has noticed that our last transport is gone.
+/// How soon a link that was refused after a reconnect is tried again.
 const REATTACH_MS: u64 = 500;
 
 pub(crate) enum Purpose {
@@ -276,7 +276,10 @@ impl State {
         let is_coordinator = matches!(link.purpose, Purpose::Coordinator);
         let retry = match (&link.phase, &error) {
             (Phase::Attaching(_), Some(error)) => {
-                link.was_attached && error.kind() == ErrorKind::InUse
+                // Our old connection may still hold it, or the new broker cannot reach it yet.
+                let may_pass = error.kind() == ErrorKind::InUse
+                    || error.condition() == Some(waypost_wire::condition::INTERNAL_ERROR);
+                link.was_attached && may_pass
             }
             (Phase::Attached(_), _) => is_coordinator,
             _ => false,

@@ -7,6 +7,7 @@ mod federation;
 mod forwards;
 mod getting_started;
 mod harness;
+mod interruptions;
 mod locator;
 mod main_job;
 mod moving;

@@ -287,6 +287,10 @@ impl From<&Fault> for AmqpError {
             FaultKind::RolledBack => condition::PRECONDITION_FAILED,
             FaultKind::InDoubt => condition::TRANSACTION_ROLLBACK,
         };
-        Self::new(condition, &fault.text)
+        let mut error = Self::new(condition, &fault.text);
+        if fault.may_be_stored {
+            error.info.insert("waypost:in-doubt", true);
+        }
+        error
     }
 }

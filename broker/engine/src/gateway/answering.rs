@@ -135,7 +135,8 @@ impl Gateway {
                 return true;
             }
             let mut fault = self.why_waiting(producer);
-            let fate = if oldest.is_in_doubt || producer.sent > 0 {
+            fault.may_be_stored = oldest.is_in_doubt || producer.sent > 0;
+            let fate = if fault.may_be_stored {
                 "may or may not have been stored"
             } else {
                 "was not stored"
