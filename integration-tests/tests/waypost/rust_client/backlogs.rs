@@ -98,12 +98,15 @@ async fn a_full_queue_stops_only_its_own_sends_until_the_same_connection_acknowl
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_largest_message_arrives_an_aborted_one_leaves_nothing_and_a_larger_one_is_refused() {
-    let limit: usize = sized(6 << 20, 100 << 20);
+    let limit: usize = sized(40 << 20, 100 << 20);
+    let memory_limit: u64 = sized(8 << 20, 128 << 20);
     let settings = [
         format!("-DmaxMessageSize={limit}"),
-        format!("-DmemoryLimit={}", sized("4MiB", "128MiB")),
+        format!("-DmemoryLimit={memory_limit}"),
     ];
     let mut stage = Stage::with(&[&settings[0], &settings[1]]).await;
+    // For buffers and code; less than the message, so that holding it whole would show.
+    let allowed = stage.broker.process().resident_bytes() + memory_limit + (28 << 20);
     let mut noise = vec![0; limit];
     fastrand::Rng::with_seed(7).fill(&mut noise);
     let noise = Bytes::from(noise);
@@ -139,14 +142,26 @@ async fn the_largest_message_arrives_an_aborted_one_leaves_nothing_and_a_larger_
         stage.connection.send("large", noise.clone()),
     )
     .await;
-    assert!(stage.broker.process().resident_bytes() < 200 << 20);
+    let peak = stage.broker.process().peak_bytes();
+    // Rows that await a checkpoint are outside the limit, and would swamp a small one.
+    if sized(false, true) {
+        assert!(peak < allowed, "storing it took {peak} bytes of {allowed}");
+    }
 
     stage.broker.kill();
+    stage.broker.start();
+    // Again, so that replaying the journal is not counted as delivering.
+    stage.broker.stop();
     stage.broker.start();
 
     assert_eq!(stage.figure("large", "depth"), 1);
     let delivery = done(done(stage.connection.consumer("large")).await.receive()).await;
     assert!(delivery.bytes().unwrap() == Message::decode(exact).unwrap().bytes().unwrap());
+    let peak = stage.broker.process().peak_bytes();
+    assert!(
+        peak < allowed,
+        "delivering it took {peak} bytes of {allowed}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
