@@ -1,7 +1,7 @@
 // Shows the page that the address names, and keeps it fresh.
 
 import { get } from "./api.js";
-import { byId, html, pageLink, update } from "./dom.js";
+import { byId, html, pageLink, prose, update } from "./dom.js";
 import { brief, sentence } from "./format.js";
 import { showSession } from "./session.js";
 import { clients } from "./views/clients.js";
@@ -53,7 +53,7 @@ function navigate() {
 
 /** @param {Status} status */
 function showStatus({ domain, server, brokers }) {
-  update(byId("place"), `Domain ${domain}, seen from ${server}`);
+  update(byId("place"), html("div", {}, "Domain ", html("b", {}, domain)), html("div", {}, "Server ", html("b", {}, server)));
   for (const { page, alarm } of menu) {
     const total = brokers.reduce((sum, broker) => sum + (page.alarm ? broker[page.alarm] : 0), 0);
     alarm.hidden = total === 0;
@@ -80,7 +80,7 @@ async function load() {
     }
     if (current !== shown) return;
     byId("trouble").hidden = !trouble;
-    update(byId("trouble"), trouble);
+    update(byId("trouble"), ...prose(trouble));
   }
   current.isLoading = false;
 }

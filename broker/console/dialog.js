@@ -1,6 +1,6 @@
 // Asks before acting, and tells what happened.
 
-import { button, byId, html, refresh } from "./dom.js";
+import { button, byId, html, prose, refresh, update } from "./dom.js";
 import { sentence } from "./format.js";
 
 /** @typedef {{name: string, label: string, hint?: string, value?: string, rows?: number, choices?: string[], required?: boolean, type?: string, autocomplete?: string}} Field */
@@ -61,7 +61,7 @@ export function ask({ title, text, fields = [], verb, danger }, act) {
       dialog.close();
       refresh();
     } catch (error) {
-      problem.textContent = sentence(error);
+      update(problem, ...prose(sentence(error)));
       problem.hidden = false;
     } finally {
       confirm.disabled = false;

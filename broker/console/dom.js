@@ -54,6 +54,9 @@ export const badge = (text, style = text) => html("span", { class: `badge ${styl
 /** @type {(text?: string | null) => Child} */
 export const code = (text) => text && html("code", {}, text);
 
+/** A sentence from a broker, in which backticks enclose names and commands. */
+export const prose = (/** @type {string} */ text) => text.split("`").map((part, index) => (index % 2 ? code(part) : part));
+
 /** @type {(title: Child, subtitle: Child, ...controls: Child[]) => HTMLElement} */
 export const heading = (title, subtitle, ...controls) =>
   html("header", { class: "heading" }, html("div", {}, html("h1", {}, title), html("p", {}, subtitle)), ...controls);

@@ -3,8 +3,8 @@
 const whole = new Intl.NumberFormat("en");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
-/** @type {(value: number) => string} */
-export const count = (value) => whole.format(value);
+/** @type {(value: number | null) => string} */
+export const count = (value) => (value === null ? "" : whole.format(value));
 
 /** @type {(value: number) => string} */
 export const brief = (value) => compact.format(value);
@@ -12,8 +12,9 @@ export const brief = (value) => compact.format(value);
 /** @type {(value: number, noun: string) => string} */
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-/** @param {number} bytes */
+/** @param {number | null} bytes */
 export function size(bytes) {
+  if (bytes === null) return "";
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }

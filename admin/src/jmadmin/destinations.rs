@@ -143,7 +143,7 @@ pub struct List {
     /// Only those that need attention
     #[arg(long)]
     stuck: bool,
-    /// Also temporary destinations, and the servers' own that are empty
+    /// Also temporary destinations and the servers' own
     #[arg(long)]
     all: bool,
 }

@@ -68,7 +68,7 @@ test("a long list is paged, and the keyboard is enough to find and send", async 
 test("a destination is created, changed, browsed, moved, purged and deleted", async () => {
   await open("destinations");
   await act("New destination", { name: "new/one", server: "B", settings: "maxMesages=1" }, "Create");
-  await see("did you mean `maxMessages`");
+  await see("did you mean maxMessages");
   await page.locator("[name=settings]").fill("");
   await click("Create");
   await see("Created the queue");

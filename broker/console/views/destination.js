@@ -3,7 +3,7 @@
 import { call, get, liveServers } from "../api.js";
 import { Chart, Rates } from "../chart.js";
 import { ask } from "../dialog.js";
-import { badge, button, card, code, figure, heading, html, pageLink, refresh, search, update } from "../dom.js";
+import { badge, button, card, code, figure, heading, html, pageLink, prose, refresh, search, update } from "../dom.js";
 import { age, count, counted, pairs, size } from "../format.js";
 import { Table } from "../table.js";
 import { preview, viewButton } from "./messages.js";
@@ -111,6 +111,7 @@ export const destination = (query) => {
   const selector = search("Selector, such as region = 'eu'", "change");
   /** Browsing reads the store, so it is done only when asked. @type {string | undefined} */
   let browsedWith;
+  let browsed = { items: [] };
   const browseAgain = () => {
     browsedWith = undefined;
     refresh();
@@ -126,9 +127,9 @@ export const destination = (query) => {
       card("Why", why),
       figures,
       html("div", { class: "columns" }, flow.element, depth.element),
-      messageCard,
       subscriptionCard,
       card("Consumers", consumers.element),
+      messageCard,
       card("Settings", settings.element),
     ],
     async load(status) {
@@ -138,7 +139,7 @@ export const destination = (query) => {
       otherServers = liveServers(status).filter((server) => server !== detail.server);
       update(title, detail.name);
       update(place, badge(detail.kind), " ", code(detail.address), ` at ${detail.server}`);
-      update(why, ...findings.map(({ text, stuck }) => html("li", { class: stuck && "stuck" }, text)));
+      update(why, ...findings.map(({ text, stuck }) => html("li", { class: stuck && "stuck" }, ...prose(text))));
       if (!detail.up) return;
       update(
         figures,
@@ -158,9 +159,10 @@ export const destination = (query) => {
       subscriptionCard.hidden = detail.kind !== "topic";
       if (detail.kind === "queue" && browsedWith !== selector.value) {
         const asked = selector.value;
-        messages.show(await get(["destinations", name, "messages"], { limit: BROWSED, selector: asked, maxBodyBytes: 65_536 }));
+        browsed = await get(["destinations", name, "messages"], { limit: BROWSED, selector: asked, maxBodyBytes: 65_536 });
         browsedWith = asked;
       }
+      messages.show(browsed);
     },
   };
 };

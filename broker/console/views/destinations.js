@@ -43,11 +43,11 @@ export const destinations = (query) => {
     ["Kind", ({ kind }) => badge(kind)],
     ["Home", ({ server }) => server],
     ["State", state],
-    ["Depth", ({ up, depth }) => up && count(depth), "number"],
-    ["Size", ({ up, bytes }) => up && size(bytes), "number"],
+    ["Depth", ({ depth }) => count(depth), "number"],
+    ["Size", ({ bytes }) => size(bytes), "number"],
     ["Oldest", ({ oldest }) => age(oldest), "number"],
-    ["Unacknowledged", ({ up, unacked }) => up && count(unacked), "number"],
-    ["Consumers", ({ up, consumers }) => up && count(consumers), "number"],
+    ["Unacknowledged", ({ unacked }) => count(unacked), "number"],
+    ["Consumers", ({ consumers }) => count(consumers), "number"],
   ]);
   return {
     parts: [

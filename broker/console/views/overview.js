@@ -3,7 +3,7 @@
 import { call, get, liveServers } from "../api.js";
 import { Chart, Rates } from "../chart.js";
 import { ask } from "../dialog.js";
-import { badge, button, card, code, destinationLink, figure, heading, html, update } from "../dom.js";
+import { badge, button, card, code, destinationLink, figure, heading, html, prose, update } from "../dom.js";
 import { age, brief, count, counted, size } from "../format.js";
 import { DomainMap, health } from "../map.js";
 import { Table } from "../table.js";
@@ -55,10 +55,10 @@ function forget({ server }) {
  * @param {Listing<Destination>} stuck
  */
 function findings(brokers, { items, total }) {
-  const item = (/** @type {(Node | string)[]} */ ...parts) => html("li", { class: "stuck" }, ...parts);
+  const item = (/** @type {import("../dom.js").Child[]} */ ...parts) => html("li", { class: "stuck" }, ...parts);
   const found = [
-    ...brokers.flatMap(({ server, problems }) => problems.map((text) => item(html("b", {}, server), `: ${text}`))),
-    ...items.map(({ name, address, attention }) => item(html("b", {}, destinationLink(name, address)), `: ${attention}`)),
+    ...brokers.flatMap(({ server, problems }) => problems.map((text) => item(html("b", {}, server), ": ", ...prose(text)))),
+    ...items.map(({ name, address, attention }) => item(html("b", {}, destinationLink(name, address)), ": ", ...prose(attention ?? ""))),
   ];
   if (total > items.length) found.push(item(html("a", { href: "#/destinations?stuck" }, `${count(total - items.length)} more`)));
   return found.length > 0 ? found : [html("li", {}, "Nothing is stuck.")];

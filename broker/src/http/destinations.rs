@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use waypost_engine::{Address, Command, Engine};
+use waypost_engine::{Address, Command, DEAD_QUEUE, Engine};
 use waypost_naming_service::{Kind, Name};
 use waypost_settings::{DestinationKind, LiveChange, SettingInForce, matches_pattern};
 
@@ -48,7 +48,7 @@ pub(super) fn routes() -> Vec<Route> {
             (
                 "system",
                 "boolean",
-                "Also temporary destinations, and the servers' own that are empty",
+                "Also temporary destinations and the servers' own; a dead queue that holds messages always shows",
             ),
             ("sort", "string", "name (the default) or depth"),
             (
@@ -176,7 +176,7 @@ impl<'a> Filter<'a> {
     }
 
     fn admits(&self, row: &Row) -> bool {
-        (self.with_system || !row.system || row.depth > Some(0))
+        (self.with_system || !row.system || row.name == DEAD_QUEUE && row.depth > Some(0))
             && (!self.only_stuck || row.attention.is_some())
             && self.kind.is_none_or(|kind| kind == row.kind)
             && self.server.is_none_or(|server| server == row.server)

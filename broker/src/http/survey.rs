@@ -1,7 +1,7 @@
 //! The figures of every destination that this broker runs.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -15,11 +15,12 @@ use crate::{Broker, Error};
 /// The engine serves its clients between pages.
 const PAGE_DESTINATIONS: usize = 500;
 /// Up to this many destinations, a survey is too cheap to keep.
-const MAX_UNCACHED: usize = 2000;
+const MAX_UNCACHED: u64 = 2000;
 /// A kept survey serves for this many times as long as it took, which bounds what consoles cost.
 const CACHE_FACTOR: u32 = 20;
+const LONGEST_KEEP: Duration = Duration::from_secs(10);
 
-/// A destination in a list. Figures are null while its home is down.
+/// A destination in a list. Figures are null while they are not known.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Row {
@@ -75,19 +76,20 @@ impl Row {
         let stuck = why::explain(report, &[], now)
             .into_iter()
             .find(|finding| finding.stuck);
+        let known = |figure| report.known.then_some(figure);
         Self {
             up: true,
             active: report.active,
-            depth: Some(report.depth),
-            bytes: Some(report.bytes),
-            unacked: Some(report.unacked),
-            delayed: Some(report.delayed),
-            consumers: Some(report.consumers),
-            enqueued: Some(report.counters.enqueued),
-            acknowledged: Some(report.counters.acknowledged),
-            expired: Some(report.counters.expired),
-            dead: Some(report.counters.dead),
-            duplicates: Some(report.counters.duplicates),
+            depth: known(report.depth),
+            bytes: known(report.bytes),
+            unacked: known(report.unacked),
+            delayed: known(report.delayed),
+            consumers: known(report.consumers),
+            enqueued: known(report.counters.enqueued),
+            acknowledged: known(report.counters.acknowledged),
+            expired: known(report.counters.expired),
+            dead: known(report.counters.dead),
+            duplicates: known(report.counters.duplicates),
             oldest: report
                 .subscriptions
                 .iter()
@@ -181,17 +183,23 @@ struct Kept {
     fresh_until: Option<Instant>,
 }
 
-/// With `cached` in the query, a big server answers at once with its last survey.
+/// With `cached` in the query, a big server answers at once with its last survey, which does not
+/// wait for destinations that are still being read after a start.
 pub(super) async fn rows(call: &Call) -> Result<Arc<Vec<Row>>, Error> {
     let api = call.api.clone();
-    if !call.flag("cached")? {
-        return survey(&api.broker).await;
+    let count = api
+        .broker
+        .engine()
+        .call(|engine| engine.status().destinations)
+        .await?;
+    if !call.flag("cached")? || count <= MAX_UNCACHED {
+        return survey(&api.broker, exact_reports(&api.broker)).await;
     }
     let renew = async move {
         let started = Instant::now();
-        let rows = survey(&api.broker).await;
-        let kept = rows.clone().ok().filter(|rows| rows.len() > MAX_UNCACHED);
-        let fresh_until = Some(started + started.elapsed() * CACHE_FACTOR);
+        let rows = survey(&api.broker, reports(&api.broker)).await;
+        let kept = rows.clone().ok();
+        let fresh_until = Some(Instant::now() + LONGEST_KEEP.min(started.elapsed() * CACHE_FACTOR));
         *api.survey.0.lock().unwrap_or_else(PoisonError::into_inner) =
             kept.map(|rows| Kept { rows, fresh_until });
         rows
@@ -215,8 +223,11 @@ pub(super) async fn rows(call: &Call) -> Result<Arc<Vec<Row>>, Error> {
     renew.await
 }
 
-async fn survey(broker: &Broker) -> Result<Arc<Vec<Row>>, Error> {
-    let (mut pages, mut rows) = (exact_reports(broker), Vec::new());
+async fn survey(
+    broker: &Broker,
+    mut pages: impl Stream<Item = Result<Vec<DestinationReport>, Error>> + Unpin,
+) -> Result<Arc<Vec<Row>>, Error> {
+    let mut rows = Vec::new();
     while let Some(page) = pages.try_next().await? {
         let now = broker.engine().now().wall;
         rows.extend(page.iter().map(|report| Row::of(report, broker, now)));

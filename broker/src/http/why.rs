@@ -148,7 +148,7 @@ fn explain_subscription(
         .iter()
         .all(|consumer| consumer.matches_nothing);
     for consumer in subscription.consumers.iter().take(MAX_CONSUMERS) {
-        let who = format!("The consumer {}{of}", consumer.client);
+        let who = format!("A consumer{of} ({})", consumer.client);
         findings.extend(explain_consumer(
             &who,
             consumer,
@@ -197,10 +197,10 @@ fn without_consumer(
         }
         (Some(name), _) => {
             let text = format!(
-                "The durable subscription `{name}` has had no consumer{unused}, and pins {} ({} bytes) on disk. \
+                "The durable subscription `{name}` has had no consumer{unused}, and pins {} ({} KiB) on disk. \
                  Start its consumer, or remove it with `jmadmin subscriptions unsubscribe`.",
                 counted(depth, "message"),
-                subscription.bytes,
+                subscription.bytes.div_ceil(1024),
             );
             Finding::new("unused-subscription", true, text)
         }

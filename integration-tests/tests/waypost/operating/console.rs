@@ -1,6 +1,6 @@
 //! The web console, in a real Chromium. The steps are in `broker/console/test`.
 
-use waypost_integration_tests::{Process, repository};
+use waypost_integration_tests::{Process, repository, wait_until};
 
 use super::{Domain, HOSTILE_NAME};
 
@@ -34,9 +34,16 @@ async fn an_operator_does_everything_in_a_browser() {
     let mut node = domain.site.command("node");
     node.current_dir(repository().join("broker/console"))
         .arg("test/console.test.js");
-    Process::run(
+    let mut steps = Process::spawn(
         node.env("CONSOLE_URL", domain.a.http())
             .env("HOSTILE_NAME", HOSTILE_NAME),
-    )
-    .succeeds();
+    );
+    // Each step gets the harness's whole patience.
+    while steps.is_running() {
+        let so_far = steps.stdout();
+        wait_until("the next step", || {
+            !steps.is_running() || steps.stdout() != so_far
+        });
+    }
+    steps.finish().succeeds();
 }

@@ -126,12 +126,21 @@ async fn delivery_pauses_at_the_unacknowledged_limits() {
     domain.run("set q maxUnacked=none maxUnackedBytes=4000");
     let _third = next(&mut consumer).await;
     assert!((3..=4).contains(&domain.detail("q")["unacked"].as_u64().unwrap()));
+}
 
-    domain.run("set q maxUnacked=1");
-    let session = connection.transacted_session().await.unwrap();
-    let mut transacted = session.consumer("q").await.unwrap();
-    next(&mut transacted).await;
-    session.commit().await.unwrap();
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_that_outgrows_the_unacknowledged_limit_fails() {
+    let domain = with_settings("maxUnacked=2");
+    domain.send("q", "a b c");
+    let session = domain.connect().await.transacted_session().await.unwrap();
+    let mut consumer = session.consumer("q").await.unwrap();
+    for _ in 0..3 {
+        next(&mut consumer).await;
+    }
+    assert_mentions(
+        &session.commit().await.unwrap_err().to_string(),
+        &["maxUnacked"],
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

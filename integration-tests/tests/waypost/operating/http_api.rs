@@ -1,7 +1,7 @@
 //! Messaging with curl, and the OpenAPI document.
 
 use serde_json::{Value, json};
-use waypost_integration_tests::Process;
+use waypost_integration_tests::{Process, Site, get, sized, wait_until};
 
 use super::{Domain, assert_mentions, column};
 
@@ -177,6 +177,30 @@ fn pages_of_a_list_span_the_brokers() {
         (column(&page["items"], "name"), &page["total"]),
         (["b", "c", "d"].map(Value::from).into(), &json!(5))
     );
+}
+
+#[test]
+fn a_big_server_answers_consoles_from_a_survey_that_it_renews() {
+    let (site, count) = (Site::start(), sized(2100, 100_000));
+    let mut a = site.unstarted_broker("A", &["-config", "many.properties"]);
+    let names: Vec<_> = (0..count).map(|number| format!("q{number:06}")).collect();
+    std::fs::write(
+        a.folder().join("many.properties"),
+        format!("Queues={}", names.join(",")),
+    )
+    .unwrap();
+    a.start();
+    let page = || {
+        get(&format!(
+            "{}/v1/destinations?cached&sort=depth&limit=50",
+            a.http()
+        ))
+        .json()
+    };
+    wait_until("every queue", || page()["total"] == count);
+    site.jmadmin(&["send", "q002000", "x"]).succeeds();
+    wait_until("a new survey", || page()["items"][0]["name"] == "q002000");
+    assert_eq!(column(&page()["items"], "name").len(), 50);
 }
 
 /// Checks that every field of `value` is described, with its type.

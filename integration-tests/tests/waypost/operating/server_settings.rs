@@ -272,3 +272,47 @@ async fn dead_messages_are_purged_at_the_start_only_if_asked() {
         assert_eq!(domain.detail("SYSTEM_DEADMESSAGES_QUEUE")["depth"], depth);
     }
 }
+
+#[test]
+fn a_cluster_logs_in_as_told_keeps_to_its_pool_and_is_administered_as_one() {
+    use waypost_test_postgres::{PASSWORD, Postgres, USER};
+    let postgres = Postgres::start();
+    let settings = format!(
+        "url={} loginName={USER} loginPwd={PASSWORD} poolSize=1 Queues=a,b,c,d",
+        postgres.jdbc_url()
+    );
+    let mut domain = Domain::start(&settings);
+    let url = format!("{}/v1/destinations/a", domain.a.http());
+    std::thread::scope(|scope| {
+        for _ in 0..32 {
+            scope.spawn(|| waypost_integration_tests::get(&url));
+        }
+    });
+    // Besides the pool: two for writing, one for the lease and one for upkeep.
+    let connections = postgres
+        .sql("SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'waypost%'");
+    assert!(
+        (2..=5).contains(&connections.parse::<u32>().unwrap()),
+        "{connections}"
+    );
+
+    let defines: Vec<_> = settings
+        .split(' ')
+        .map(|setting| format!("-D{setting}"))
+        .collect();
+    let mut second = domain
+        .site
+        .broker_with("A", &defines.iter().map(String::as_str).collect::<Vec<_>>());
+    wait_until("a share for each", || {
+        let shares = column(
+            &domain.call("GET /v1/status").json()["brokers"],
+            "destinations",
+        );
+        shares.len() == 2
+            && !shares.contains(&json!(0))
+            && column(&domain.json("list"), "name") == ["a", "b", "c", "d"]
+    });
+    domain.run("shutdown A");
+    domain.a.process().finish().succeeds();
+    second.process().finish().succeeds();
+}

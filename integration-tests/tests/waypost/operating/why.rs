@@ -1,6 +1,6 @@
 //! `jmadmin why` gives the true cause, and no other.
 
-use waypost_integration_tests::eventually;
+use waypost_integration_tests::{eventually, wait_until};
 
 use super::{Domain, assert_mentions, column, next};
 
@@ -96,4 +96,47 @@ fn a_full_queue_a_forgotten_subscription_and_a_home_that_is_down() {
 
     b.kill();
     assert_causes(&domain, "q", &["home-down"], &["server B", "down"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_in_doubt_until_it_is_resolved() {
+    let domain = Domain::start("Queues=q");
+    let (mut coordinator, mut slow) = (
+        domain.site.broker("B"),
+        domain.site.broker_with("C", &["-DQueues=other"]),
+    );
+    let connection = waypost_client::Connection::open(&coordinator.amqp())
+        .await
+        .unwrap();
+    let session = connection.transacted_session().await.unwrap();
+    for queue in ["q", "other"] {
+        session
+            .producer(queue)
+            .await
+            .unwrap()
+            .send("x")
+            .await
+            .unwrap();
+    }
+    slow.pause();
+    let _commit = tokio::spawn(async move { session.commit().await });
+    wait_until("A's vote", || {
+        domain
+            .call("GET /metrics")
+            .body
+            .contains("\nwaypost_transactions_in_doubt 1")
+    });
+    coordinator.kill();
+    slow.kill();
+
+    let id = domain.json("transactions")[0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    assert_mentions(
+        &domain.run("why q"),
+        &["1 transaction is in doubt", &id, "sales/Servers/B"],
+    );
+    domain.run(&format!("transactions resolve {id} commit"));
+    assert_causes(&domain, "q", &["no-consumer"], &["1 message"]);
 }
