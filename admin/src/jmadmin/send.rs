@@ -112,7 +112,9 @@ impl Send {
                         last_sent = number;
                         sent.inc(1);
                     }
-                    Err(error) if failure.as_ref().is_none_or(|(first, _)| number < *first) => failure = Some((number, anyhow!("line {number}: {error}"))),
+                    Err(error) if failure.as_ref().is_none_or(|(first, _)| number < *first) => {
+                        failure = Some((number, anyhow!("line {number}: {error}")));
+                    }
                     Err(_) => {}
                 },
                 line = lines.recv(), if is_reading && failure.is_none() => {
@@ -125,7 +127,9 @@ impl Send {
                         let text = if self.verbatim && !is_json { &line } else { line.trim() };
                         trimmed += u64::from(text.len() < line.len() && !is_json);
                         if !text.is_empty() || (self.verbatim && !is_json) {
-                            let receipt = async { anyhow::Ok(producer.send_pipelined(self.message(text, is_json)?).await?) };
+                            let receipt = async {
+                                anyhow::Ok(producer.send_pipelined(self.message(text, is_json)?).await?)
+                            };
                             let receipt = receipt.await.with_context(|| format!("line {number}"))?;
                             receipts.push_back(async move { (number, receipt.await) });
                         }

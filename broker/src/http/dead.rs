@@ -139,7 +139,10 @@ async fn list(call: Call) -> Answer {
     for (server, queue) in queues(&call).await? {
         let item = |message: &Message, json: Value| {
             let (origin, reason) = (text(message, "DeadOrigin"), text(message, "DeadReason"));
-            json!({ "key": key_of(message), "server": server, "origin": origin, "reason": reason, "time": time_of(message), "message": json })
+            json!({
+                "key": key_of(message), "server": server, "origin": origin,
+                "reason": reason, "time": time_of(message), "message": json,
+            })
         };
         match call.require(&queue).await {
             Ok(_) => list.browse(&connection, &queue, &selector, item).await?,

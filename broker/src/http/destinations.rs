@@ -473,7 +473,10 @@ async fn create(call: Call) -> Answer {
         }
     }
     let server = &broker.config().server;
-    let answer = json!({ "name": name, "address": address.to_string(), "kind": kind, "server": server, "created": created });
+    let answer = json!({
+        "name": name, "address": address.to_string(),
+        "kind": kind, "server": server, "created": created,
+    });
     Ok((
         if created {
             StatusCode::CREATED
