@@ -323,3 +323,29 @@ fn the_example_reads_a_queue_whose_owner_it_killed() {
     let said = Process::run(example.arg(database.url()).env("PATH", path)).succeeds();
     assert!(said.trim_end().ends_with("two crates of lemons"), "{said}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn order_holds_when_the_member_that_a_client_uses_is_killed() {
+    let (site, database) = (Site::start(), Postgres::start());
+    let mut cluster = Cluster::start(&site, &[database.url(), database.url()], &[SHORT_LEASE]);
+    cluster.create_queues(&site, &["orders"], &[]);
+    let owner = cluster.owner_of(&site, "orders");
+    let at_owner = Connection::open(&cluster.members[owner].amqp())
+        .await
+        .unwrap();
+    let at_gateway = Connection::open(&cluster.members[1 - owner].amqp())
+        .await
+        .unwrap();
+    at_owner.send("orders", "first").await.unwrap();
+    let mut before = at_gateway.consumer("orders").await.unwrap();
+    let _held = before.receive().await.unwrap();
+
+    cluster.members[1 - owner].kill();
+    let mut after = at_owner.consumer("orders").await.unwrap();
+    at_owner.send("orders", "second").await.unwrap();
+    for expected in ["first", "second"] {
+        let delivery = in_time("a delivery", after.receive()).await.unwrap();
+        assert_eq!(delivery.text().unwrap(), expected);
+        drop(delivery.acknowledge());
+    }
+}

@@ -4,6 +4,7 @@ mod bad_input;
 mod clusters;
 mod directory;
 mod federation;
+mod fixtures;
 mod forwards;
 mod getting_started;
 mod harness;

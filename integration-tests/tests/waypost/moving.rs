@@ -142,6 +142,10 @@ async fn drain_takes_a_server_from_sqlite_to_a_cluster_with_all_it_has() {
     let said = site.jmadmin(&["drain", "A", "--to", "C"]).succeeds();
     assert!(said.contains("moved 3 destinations"), "{said}");
     assert_eq!((dead_at("A"), dead_at("C")), (0, 1));
+    for home in ["A", "C"] {
+        site.jmadmin(&["move", "orders", "--to", home]).succeeds();
+        load.wait_for_progress();
+    }
     a.stop();
     site.jmadmin(&["forget", "A"]).succeeds();
 
@@ -180,6 +184,44 @@ async fn clients_of_the_old_home_and_a_held_message_follow_there_and_back() {
     let next = in_time("the next message", worker.receive()).await.unwrap();
     assert_eq!(next.text().unwrap(), "next");
     load.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn transaction_in_doubt_moves_with_its_destination_and_ends_whole() {
+    let site = Site::start();
+    let _homes = [("A", "-DQueues=left"), ("B", "-DQueues=right")]
+        .map(|(name, queue)| site.broker_with(name, &[queue]));
+    let (mut coordinator, disk) = site.broker_on_test_disk("G", &[]);
+    let in_doubt = || site.jmadmin(&["--json", "transactions"]).succeeds();
+    let connection = Connection::open(&coordinator.amqp()).await.unwrap();
+    let session = connection.transacted_session().await.unwrap();
+    for queue in ["left", "right"] {
+        session
+            .producer(queue)
+            .await
+            .unwrap()
+            .send("both or neither")
+            .await
+            .unwrap();
+    }
+    disk.hold_syncs();
+    let commit = tokio::spawn(async move { session.commit().await });
+    wait_until("the votes", || {
+        let listed = in_doubt();
+        listed.contains("left") && listed.contains("right") && disk.has_held_a_sync()
+    });
+    coordinator.kill();
+    disk.mend();
+
+    site.jmadmin(&["move", "left", "--to", "B"]).succeeds();
+    wait_until("the doubt to show again", || in_doubt().contains("left"));
+    coordinator.start();
+    let has_committed = in_time("the outcome", commit).await.unwrap().is_ok();
+    wait_until("the doubt to end", || !in_doubt().contains("MQueues"));
+    for queue in ["left", "right"] {
+        let depth = &site.jmadmin(&["--json", "list", queue]).json()[0]["depth"];
+        assert_eq!(depth, u64::from(has_committed));
+    }
 }
 
 #[test]

@@ -89,6 +89,14 @@ impl Postgres {
             .args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-d", DATABASE, "-c", sql]))
     }
 
+    /// The whole database, as statements that [`Self::sql`] can run.
+    pub fn dump(&self) -> String {
+        let options = ["--inserts", "--no-owner", DATABASE];
+        let dump = run(self.client("pg_dump").args(options));
+        let is_sql = |line: &&str| !line.is_empty() && !line.starts_with(['\\', '-']);
+        dump.lines().filter(is_sql).collect::<Vec<_>>().join("\n") + "\n"
+    }
+
     /// Restarts with TLS, and from then on refuses connections without it.
     pub fn require_tls(&mut self, certificate_pem: &str, key_pem: &str) {
         self.write_private("data/server.crt", certificate_pem);

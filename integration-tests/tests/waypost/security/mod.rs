@@ -4,6 +4,7 @@ mod changes;
 mod http_table;
 mod impostors;
 mod messaging_table;
+mod relocation;
 mod setup;
 
 use std::path::PathBuf;
