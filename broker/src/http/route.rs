@@ -132,7 +132,8 @@ impl Route {
         let admitted = call.admit(self.access).await;
         let concerns_others = self.access.is_administrative() || self.takes == Some("UserChange");
         let is_action = concerns_others && self.method != Method::GET;
-        let action = (is_action && !call.is_from_broker).then(|| describe(&call));
+        let is_audited = is_action || self.path.ends_with("/backup");
+        let action = (is_audited && !call.is_from_broker).then(|| describe(&call));
         // A browser would answer a challenge with its own dialog, in place of the console's.
         let is_script = call.header("sec-fetch-dest") == Some("empty");
         let mut response = match admitted {

@@ -86,8 +86,7 @@ impl NamingService {
             options.advertise.as_deref(),
             tls.as_ref(),
         )?;
-        let store =
-            store::Store::open(options.store.as_deref(), &options.data, &options.name).await?;
+        let store = store::Store::open(&options).await?;
         let (names, writer) = writer::Names::load(store).await?;
 
         let stop = CancellationToken::new();

@@ -4,12 +4,12 @@ mod postgres;
 mod sqlite;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 
 use crate::protocol::Lease;
-use crate::{Entry, Name};
+use crate::{Entry, Name, ServiceOptions};
 
 /// The layout of both stores. A store with a higher one is refused untouched.
 const FORMAT: i64 = 1;
@@ -73,12 +73,13 @@ pub(super) enum Store {
 }
 
 impl Store {
-    /// Opens the store at `url`, or else a SQLite file under `data`, creating it if need be.
-    pub async fn open(url: Option<&str>, data: &Path, service: &str) -> anyhow::Result<Self> {
-        let path = match url {
+    /// Opens the store at the URL, or else a SQLite file in the data folder, creating it if need be.
+    pub async fn open(options: &ServiceOptions) -> anyhow::Result<Self> {
+        let (data, service) = (&options.data, &options.name);
+        let path = match &options.store {
             Some(url) if waypost_postgres::is_postgres_url(url) => {
                 return Ok(Self::Postgres(Box::new(
-                    postgres::Postgres::open(url, service).await?,
+                    postgres::Postgres::open(url, service, options.tls.ca.clone()).await?,
                 )));
             }
             Some(url) => sqlite_path(url)?,

@@ -4,6 +4,7 @@
 //! succeeds only from the revision that it was decided at, which gives each name one winner.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -32,8 +33,15 @@ pub(in crate::server) struct Postgres {
 }
 
 impl Postgres {
-    pub async fn open(url: &str, service: &str) -> anyhow::Result<Self> {
-        let address = Address::parse(url, &Credentials::default())?.named("nameserv");
+    pub async fn open(url: &str, service: &str, ca_file: Option<PathBuf>) -> anyhow::Result<Self> {
+        let address = Address::parse(
+            url,
+            &Credentials {
+                ca_file,
+                ..Credentials::default()
+            },
+        )?
+        .named("nameserv");
         let store = Self {
             pool: Pool::new(address, 1, Duration::from_secs(20)),
             service: service.into(),
