@@ -339,3 +339,15 @@ async fn the_consoles_cookie_has_its_users_rights_until_it_ends() {
         .await;
     assert_eq!(status(&second, "GET /v1/status").await, 401);
 }
+
+/// The steps are in `broker/console/test/login.test.js`.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_console_asks_for_a_login_and_manages_users() {
+    let secured = Secured::start();
+    let broker = secured.first_broker().await;
+    let mut node = secured.site.command("node");
+    node.current_dir(waypost_integration_tests::repository().join("broker/console"))
+        .arg("test/login.test.js");
+    node.env("CONSOLE_URL", format!("https://{}", broker.http_port()));
+    Process::run(node.env("ADMIN_PASSWORD", secured.password("admin"))).succeeds();
+}
