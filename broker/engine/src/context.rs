@@ -139,7 +139,7 @@ impl Context {
     }
 
     /// `memoryLimit` is split in eighths: four for segments, and one each for sends on their way,
-    /// parked sends, half-received messages and open transactions.
+    /// parked sends and open transactions. Half-received messages, which cannot wait, may take four.
     pub fn memory_share(&self) -> u64 {
         (self.config.memory_limit_bytes / 8).max(1 << 20)
     }

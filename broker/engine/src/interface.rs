@@ -383,6 +383,9 @@ pub enum Command {
     Load(Address),
     /// Remove every message that no consumer holds.
     Purge(Address),
+    /// Make sends wait for this long, so that nothing is accepted between a look and a deletion.
+    /// Zero lets them go on.
+    HoldSends(Address, Duration),
     /// Take it out of memory until its next use.
     Close(Address),
     /// Rewrite every segment that holds a consumed message.

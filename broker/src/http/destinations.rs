@@ -489,14 +489,28 @@ async fn create(call: Call) -> Answer {
 }
 
 async fn delete(call: Call, address: Address) -> Answer {
+    let engine = call.broker().engine();
+    // One that cannot be loaded accepts nothing anyway.
+    let hold_sends = async |duration| {
+        _ = engine
+            .command(Command::HoldSends(address.clone(), duration))
+            .await
+    };
+    hold_sends(std::time::Duration::from_secs(60)).await;
+    let answer = delete_unless_in_use(&call, &address).await;
+    hold_sends(std::time::Duration::ZERO).await;
+    answer
+}
+
+async fn delete_unless_in_use(call: &Call, address: &Address) -> Answer {
     let (broker, name) = (call.broker(), address.bare());
-    let report = exact_report(broker, &address).await?;
+    let report = exact_report(broker, address).await?;
     let durable = report
         .subscriptions
         .iter()
         .filter(|one| one.durable && one.name.is_some())
         .count();
-    let forwards = forwards::using(&call, &address).await?;
+    let forwards = forwards::using(call, address).await?;
     let contents = [
         (forwards.len() as u64, "forward"),
         (report.depth + report.staged, "message"),
@@ -517,7 +531,7 @@ async fn delete(call: Call, address: Address) -> Answer {
         .into());
     }
     if matches!(address, Address::Named { .. }) {
-        forwards::delete_all(&call, forwards).await?;
+        forwards::delete_all(call, forwards).await?;
     }
     broker.directory().delete(&name).await?;
     count(report.depth)

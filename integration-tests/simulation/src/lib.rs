@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn guarantees_hold_through_faults() {
         let (mut failures, mut accepted, mut committed) = (Vec::new(), 0, 0);
-        run_all(0..10, None, |seed, outcome| {
+        run_all(0..200, None, |seed, outcome| {
             (accepted, committed) = (accepted + outcome.accepted, committed + outcome.committed);
             failures.extend(outcome.violations.first().map(|violation| {
                 format!("`simulate --first {seed} --seeds 1` replays: {violation}")
@@ -131,7 +131,6 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "wip"]
     fn checker_notices_each_missing_safeguard() {
         for (sabotage, rules) in [
             (Sabotage::Sync, &[Rule::NothingLost][..]),

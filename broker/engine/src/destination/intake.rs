@@ -1,6 +1,7 @@
 //! Sends: limits, duplicates, large messages in the making, and the answer to each.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use waypost_rows::Kind;
@@ -8,13 +9,13 @@ use waypost_settings::Overflow;
 
 use super::duplicates::MAX_RECORDS;
 use super::parcel::{MAX_DELAYED, Parcel};
-use super::{Deferred, Destination};
+use super::{Alarm, Deferred, Destination};
 use crate::context::{Context, Seat};
-use crate::millis;
 use crate::protocol::{
     Event, Facts, Fault, FaultKind, Guard, Numbering, Part, ProducerId, Send, Traits,
 };
 use crate::writer::CommitNumber;
+use crate::{Millis, millis};
 
 #[derive(Default)]
 pub(super) struct Intake {
@@ -22,6 +23,7 @@ pub(super) struct Intake {
     /// have been told that there is room.
     stopped: BTreeMap<(Seat, ProducerId), Option<u64>>,
     uploads: BTreeMap<(Seat, ProducerId), Upload>,
+    pub held_until: Option<Millis>,
 }
 
 /// The chunks so far of a large message.
@@ -33,7 +35,7 @@ struct Upload {
 
 impl Intake {
     pub fn is_idle(&self) -> bool {
-        self.stopped.is_empty() && self.uploads.is_empty()
+        self.stopped.is_empty() && self.uploads.is_empty() && self.held_until.is_none()
     }
 
     /// The sizes that blocked producers are waiting to send.
@@ -345,7 +347,7 @@ impl Destination {
                 self.name()
             ));
         }
-        if let Some(reason) = cx.shortage.clone() {
+        if let Some(reason) = self.why_all_sends_wait(cx) {
             return Some(Verdict::Wait { size, reason });
         }
         let reason = self.limit_reached_by(size)?;
@@ -353,6 +355,20 @@ impl Destination {
             Overflow::Reject => refuse(reason),
             Overflow::Block | Overflow::DropOldest => Some(Verdict::Wait { size, reason }),
         }
+    }
+
+    pub fn hold_sends(&mut self, duration: Duration, cx: &Context) {
+        let until = cx.now.wall + millis(duration);
+        self.intake.held_until = Some(until);
+        self.alarms.insert((until, Alarm::ResumeSends));
+    }
+
+    fn why_all_sends_wait(&self, cx: &Context) -> Option<String> {
+        let held = self
+            .intake
+            .held_until
+            .map(|_| format!("{} is being deleted", self.name()));
+        held.or_else(|| cx.shortage.clone())
     }
 
     /// Why a message of this size does not fit now. A topic is as full as its fullest durable subscription.
@@ -411,7 +427,7 @@ impl Destination {
 
     /// Tells blocked producers when their next message would fit.
     pub(super) fn offer_room(&mut self, cx: &mut Context) {
-        if self.intake.stopped.is_empty() || cx.shortage.is_some() {
+        if self.intake.stopped.is_empty() || self.why_all_sends_wait(cx).is_some() {
             return;
         }
         let fits =

@@ -79,6 +79,7 @@ enum Alarm {
     Abandon(SubscriptionId),
     DropOrphan(ConsumerKey),
     ReadAgain,
+    ResumeSends,
     Inquire,
     CallForDeadLetters,
     ForgetDuplicates,
@@ -352,6 +353,12 @@ impl Destination {
             Alarm::Abandon(id) => self.abandon_if_unused(id, cx),
             Alarm::DropOrphan(key) => self.drop_orphan(key, cx),
             Alarm::ReadAgain => (self.reads_paused, self.all_stirred) = (false, true),
+            Alarm::ResumeSends => {
+                _ = self
+                    .intake
+                    .held_until
+                    .take_if(|until| *until <= cx.now.wall)
+            }
             Alarm::Inquire => self.inquire(cx),
             Alarm::CallForDeadLetters => {}
             Alarm::ForgetDuplicates => self

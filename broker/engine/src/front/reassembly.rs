@@ -101,7 +101,11 @@ impl Client {
     ) -> Result<(), Fault> {
         partial.bytes += frame.payload.len() as u64;
         self.check_size(partial.bytes, scope)?;
-        if frame.first && scope.cx.partial_bytes > scope.cx.memory_share() * 2 {
+        // One that is passing on chunks has stopped growing, and is let finish.
+        if frame.more
+            && partial.large.is_none()
+            && scope.cx.partial_bytes > scope.cx.memory_share() * 4
+        {
             return Err(FaultKind::Limit.because("too many messages are half received at this broker; try again, or raise `memoryLimit`"));
         }
         partial.buffer.extend_from_slice(&frame.payload);

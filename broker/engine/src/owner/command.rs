@@ -11,6 +11,7 @@ impl Owner {
     pub fn command(&mut self, token: Token, command: Command, cx: &mut Context) {
         let (Command::Load(address)
         | Command::Purge(address)
+        | Command::HoldSends(address, _)
         | Command::Close(address)
         | Command::Compact(address)
         | Command::Subscribe { topic: address, .. }
@@ -55,6 +56,10 @@ impl Owner {
                 .restore_subscription(terms, cx)
                 .map(u64::from)
                 .map_err(|fault| fault.text),
+            (Stage::Running(destination), Command::HoldSends(_, duration)) => {
+                destination.hold_sends(duration, cx);
+                Ok(1)
+            }
             (Stage::Running(_), _) => Ok(1),
             (_, command) => {
                 slot.commands.push((token, command));
