@@ -277,12 +277,12 @@ impl Destination {
         page: Option<Page>,
         cx: &mut Context,
     ) {
-        let was_read = page.is_some();
-        let bytes = page
-            .and_then(|mut page| page.rows.pop())
-            .map(|row| row.value);
-        if was_read
-            && bytes.is_none()
+        // Giving the message up instead would let those behind it overtake.
+        let Some(mut page) = page else {
+            return self.unread_chunks.push((seat, consumer, place, index));
+        };
+        let bytes = page.rows.pop().map(|row| row.value);
+        if bytes.is_none()
             && let Some((first, _)) = self
                 .log
                 .holder(place.sequence())

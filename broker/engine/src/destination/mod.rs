@@ -126,6 +126,8 @@ pub(crate) struct Destination {
     armed: Vec<Alarm>,
     reads_paused: bool,
     reading_expiries: bool,
+    /// Chunks whose read failed, and who wants each.
+    unread_chunks: Vec<(Seat, ConsumerId, Place, u32)>,
     damaged_segments: u64,
     depth_level: usize,
     last_used: Millis,
@@ -352,7 +354,12 @@ impl Destination {
             }
             Alarm::Abandon(id) => self.abandon_if_unused(id, cx),
             Alarm::DropOrphan(key) => self.drop_orphan(key, cx),
-            Alarm::ReadAgain => (self.reads_paused, self.all_stirred) = (false, true),
+            Alarm::ReadAgain => {
+                (self.reads_paused, self.all_stirred) = (false, true);
+                for (seat, consumer, place, index) in std::mem::take(&mut self.unread_chunks) {
+                    self.fetch_chunk(seat, consumer, place, index, cx);
+                }
+            }
             Alarm::ResumeSends => {
                 _ = self
                     .intake

@@ -73,6 +73,7 @@ impl Recovery {
             armed: Vec::new(),
             reads_paused: false,
             reading_expiries: false,
+            unread_chunks: Vec::new(),
             damaged_segments: 0,
             depth_level: 0,
             last_used: cx.now.wall,

@@ -67,6 +67,8 @@ pub(super) struct Consumer {
     /// The route of the topic, if it reads that topic's mirror.
     pub mirror: Option<RouteId>,
     is_ready: bool,
+    /// Its holder has been told that the home is down, so that a drain gets its answer.
+    knows_of_stall: bool,
     /// The owner's epoch at the last attach that it confirmed.
     epoch: Option<Epoch>,
     pub held: BTreeMap<u64, (Claim, Hold)>,
@@ -140,6 +142,7 @@ impl Gateway {
             role: None,
             mirror: None,
             is_ready: false,
+            knows_of_stall: false,
             epoch: None,
             held: BTreeMap::new(),
             outflow: Outflow::default(),
@@ -237,6 +240,7 @@ impl Gateway {
             .settlements
             .extend(consumed.map(|(claim, _)| (*claim, Settlement::Consume)));
         consumer.outflow.restart();
+        consumer.knows_of_stall = false;
         if let Some(closing) = &mut consumer.closing {
             (
                 closing.unanswered,
@@ -344,19 +348,18 @@ impl Gateway {
         let Some((via, channel)) = route.open_channel().filter(|_| consumer.role.is_some()) else {
             let (is_stalled, has_role, holder) =
                 (route.is_stalled(), consumer.role.is_some(), consumer.holder);
-            let is_draining = consumer.outflow.is_draining();
+            let is_news =
+                is_stalled && has_role && !std::mem::replace(&mut consumer.knows_of_stall, true);
             let owes_nothing =
                 consumer.held.is_empty() && !consumer.has_unsynced_acknowledgements();
             if consumer.closing.as_ref().is_some_and(|closing| {
                 !has_role || (is_stalled && owes_nothing && !closing.unsubscribe)
             }) {
                 self.finish_consumer(id, None, cx);
-            } else if is_stalled && has_role {
+            } else if is_news {
                 // One refused link would fail a whole JMS reconnect, so it succeeds and waits.
                 self.announce_ready(id);
-                if is_draining {
-                    self.notify(holder, Notice::Stirred);
-                }
+                self.notify(holder, Notice::Stirred);
             }
             return;
         };

@@ -65,10 +65,6 @@ impl Outflow {
         self.next_order
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.drain.is_some()
-    }
-
     /// The order of the first delivery that has not been passed on whole.
     pub fn passed_below(&self) -> u64 {
         let waiting = self
@@ -292,7 +288,7 @@ impl Gateway {
                 .get(&consumer.route)
                 .is_some_and(|route| route.is_stalled())
         };
-        if outflow.is_draining() && (outflow.is_drained || !has_credit || is_stalled()) {
+        if outflow.drain.is_some() && (outflow.is_drained || !has_credit || is_stalled()) {
             (outflow.drain, outflow.is_drained) = (None, false);
             return Next::Drained;
         }
