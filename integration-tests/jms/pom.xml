@@ -20,6 +20,7 @@
     <module>../../benchmarks/jms</module>
     <module>harness</module>
     <module>tck</module>
+    <module>faults</module>
     <module>javax</module>
     <module>tests</module>
   </modules>

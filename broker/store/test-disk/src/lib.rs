@@ -68,8 +68,13 @@ impl Disk {
         self.set("full");
     }
 
+    /// Like [`Self::fill`], but on a copy-on-write file system, where overwriting needs room too.
+    pub fn fill_copy_on_write(&self) {
+        self.set("spent");
+    }
+
     pub fn mend(&self) {
-        for fault in ["fail", "full", "hold"] {
+        for fault in ["fail", "full", "spent", "hold"] {
             let _ = fs::remove_file(self.control.path().join(fault));
         }
     }

@@ -43,7 +43,7 @@ static int remember(int fd, off_t offset, size_t count) {
     if (!is_watched(fd, &file)) return 1;
     if (offset < 0) offset = lseek(fd, 0, SEEK_CUR);
     if (count == SIZE_MAX) count = offset < file.st_size ? file.st_size - offset : 0;
-    if (offset + (off_t)count > file.st_size && is_set("full")) {
+    if ((offset + (off_t)count > file.st_size && is_set("full")) || is_set("spent")) {
         errno = ENOSPC;
         return 0;
     }
