@@ -37,7 +37,7 @@ const DEFAULT_HTTP_PORT: u16 = 14081;
 const START_PATIENCE: Duration = Duration::from_secs(2);
 // With what leaving the naming service takes, these add up to less than the 25 s that a stop may take.
 const SERVICES_STOP_LIMIT: Duration = Duration::from_secs(5);
-const ENGINE_STOP_LIMIT: Duration = Duration::from_secs(12);
+const ENGINE_STOP_LIMIT: Duration = Duration::from_secs(14);
 const FAREWELL_LIMIT: Duration = Duration::from_secs(1);
 
 /// What runs in the broker's process besides the broker.
@@ -338,7 +338,9 @@ impl Server {
         if let Some(companions) = self.companions {
             companions.stop().await;
         }
-        stopped.context("the store did not take the last changes in time; the next start recovers as after a crash")??;
+        stopped.ok().context(
+            "the last changes were not stored in time; the next start recovers as after a crash",
+        )??;
         Ok(closed?)
     }
 }

@@ -360,6 +360,9 @@ pub enum Resolution {
     Refused(String),
 }
 
+/// Only the broker's own parts may use a subscription without a client id whose name starts so.
+pub const FORWARD_PREFIX: &str = "forward:";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SubscriptionName {
     /// `None` for a shared subscription made without a client id.

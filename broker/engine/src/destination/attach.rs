@@ -262,8 +262,11 @@ impl Destination {
             return;
         };
         subscription.consumers.remove(&key);
-        if consumer.in_turn {
-            subscription.hungry.retain(|other| *other != key);
+        // Consumers that leave together mostly do so in their order, which makes this search short.
+        if consumer.in_turn
+            && let Some(position) = subscription.hungry.iter().position(|other| *other == key)
+        {
+            subscription.hungry.remove(position);
         }
         subscription.groups.retain(|_, holder| *holder != key);
         consumer

@@ -51,6 +51,12 @@ impl Client {
         if name.is_empty() || name.len() > MAX_NAME_BYTES || name.chars().any(char::is_control) {
             return Err(FaultKind::Invalid.because(format!("a subscription's name must be 1 to {MAX_NAME_BYTES} bytes without control characters")));
         }
+        // Otherwise anyone who may read the topic could take or discard a forward's messages.
+        if is_global && name.starts_with(crate::FORWARD_PREFIX) && !self.is_privileged() {
+            return Err(FaultKind::Unauthorized.because(format!(
+                "the subscription `{name}` has a name that is reserved for forwards; choose another"
+            )));
+        }
         Ok(SubscriptionName {
             client_id: (!is_global).then(|| self.container_id.clone()),
             name: name.into(),
