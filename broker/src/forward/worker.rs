@@ -12,13 +12,14 @@ use waypost_client::{
     Acknowledge, Connection, ConnectionFactory, Consumer, ConsumerBuilder, Delivery, Destination,
     Message, Producer, TransactedSession, Value,
 };
+use waypost_engine::{Address, Command, Config, Engine};
 use waypost_selector::Selector;
 use waypost_wire::{MessageView, condition};
 
 use super::definition::{End, Forward, Url};
 use super::web::{Listener, Strike};
-use crate::Broker;
 use crate::batch::{self, Batch, Pace, Setback};
+use crate::{Broker, Error};
 
 /// Counts the forwards that a message has passed, in AMQP and in HTTP.
 pub(crate) const PASSES_ANNOTATION: &str = "x-opt-waypost-forwarded";
@@ -102,6 +103,37 @@ impl Job {
         }
     }
 
+    /// Waits for this server's unfinished commits on the source or the target. A batch that a crash
+    /// left half committed would otherwise be overtaken by the next.
+    async fn earlier_commits(&self) -> Result<(), Error> {
+        let (Some(source), Some(target)) =
+            (self.forward.source.address(), self.forward.target.address())
+        else {
+            return Ok(());
+        };
+        let Config { domain, server, .. } = self.broker.config().clone();
+        let (coordinator, ends) = (
+            Address::Server { domain, server }.to_string(),
+            [source.to_string(), target.to_string()],
+        );
+        let unfinished = async || {
+            let mut reports = self.broker.engine().call(Engine::transactions).await?;
+            reports.retain(|it| {
+                it.coordinator == coordinator
+                    && it.destinations.iter().any(|name| ends.contains(name))
+            });
+            Ok::<Vec<_>, Error>(reports.into_iter().map(|report| report.id).collect())
+        };
+        let (mut awaited, mut pause) = (unfinished().await?, Duration::from_millis(1));
+        while !awaited.is_empty() {
+            tokio::time::sleep(pause).await;
+            pause = FIRST_PAUSE.min(pause * 2);
+            let still = unfinished().await?;
+            awaited.retain(|id| still.contains(id));
+        }
+        Ok(())
+    }
+
     /// Awaits something that the target must do.
     async fn watch<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
@@ -161,6 +193,13 @@ impl Worker {
     /// Returns `Ok` on a stop, or to start afresh at once.
     async fn work(&mut self, connections: &mut Vec<Connection>) -> anyhow::Result<()> {
         let job = self.job.clone();
+        // Only a loaded destination knows what is in doubt. If it has moved, this forward stops soon.
+        let _ = job
+            .broker
+            .engine()
+            .command(Command::Load(job.forward.anchor.clone()))
+            .await;
+        job.watch(job.earlier_commits()).await?;
         let (mut consumer, outlet) = open(&job, connections).await?;
         // A foreign broker may ignore a selector without saying so.
         let is_foreign =
@@ -199,6 +238,9 @@ impl Worker {
                 );
             }
             let count = batch.0.len() as u64;
+            if job.forward.workers == 1 {
+                job.watch(job.earlier_commits()).await?;
+            }
             match job.watch(outlet.carry(&job.name, &mut batch)).await {
                 Ok(()) => {
                     job.forwarded.fetch_add(count, Ordering::Relaxed);
@@ -371,7 +413,7 @@ fn selecting(consumer: ConsumerBuilder, name: &str, forward: &Forward) -> Consum
 }
 
 fn subscription(name: &str) -> String {
-    format!("forward:{name}")
+    format!("{}{name}", waypost_engine::FORWARD_PREFIX)
 }
 
 /// Makes the subscription whether or not the target can be reached.

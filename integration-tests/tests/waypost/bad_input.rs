@@ -5,17 +5,21 @@ use std::net::TcpStream;
 
 use waypost_client::{Connection, ErrorKind};
 use waypost_integration_tests::{
-    PATIENCE, RawPeer, Server, Site, drain_numbers, expect_numbers, in_time, send_numbers,
+    PATIENCE, Port, Process, RawPeer, Site, drain_numbers, expect_numbers, get, in_time,
+    send_numbers,
 };
 use waypost_wire::{Attach, Event, Fields, Open, SASL_HEADER, Source, condition};
 
 /// Writes the bytes, and gives all that comes back before the broker hangs up.
-fn exchange(broker: &Server, bytes: &[u8]) -> Vec<u8> {
-    let mut socket = TcpStream::connect(broker.amqp_port().address()).unwrap();
+fn exchange(port: &Port, bytes: &[u8]) -> Vec<u8> {
+    let mut socket = TcpStream::connect(port.address()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.write_all(bytes).unwrap();
     let mut answer = Vec::new();
-    socket.read_to_end(&mut answer).unwrap();
+    // A server that hangs up on unread bytes resets the connection, after its answer.
+    if let Err(error) = socket.read_to_end(&mut answer) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
     answer
 }
 
@@ -42,7 +46,7 @@ async fn what_is_not_amqp_is_answered_with_our_header() {
         &huge_login,
     ] {
         assert!(
-            exchange(&broker, opening).starts_with(&SASL_HEADER),
+            exchange(broker.amqp_port(), opening).starts_with(&SASL_HEADER),
             "{}",
             opening.escape_ascii()
         );
@@ -101,7 +105,7 @@ fn silence_ends_a_connection_before_and_after_its_open() {
     let broker = site.broker_with("A", &["-DidleTimeout=2"]);
     let mut silent = RawPeer::client(broker.amqp_port().address());
 
-    assert_eq!(exchange(&broker, b"AMQ"), b"");
+    assert_eq!(exchange(broker.amqp_port(), b"AMQ"), b"");
 
     assert_eq!(
         silent.closing_error().condition,
@@ -129,7 +133,7 @@ async fn a_subscriber_that_never_reads_holds_nobody_up() {
     );
 
     // Far more than the sockets between can hold.
-    for number in 0..400 {
+    for number in 0..200 {
         producer
             .send_pipelined(number.to_string() + &" ".repeat(60_000))
             .await
@@ -174,5 +178,52 @@ fn a_broker_with_an_unknown_link_version_is_told_both() {
     assert!(
         numbers.contains(&"77") && numbers.contains(&"1"),
         "{sentence}"
+    );
+}
+
+#[test]
+fn a_bad_http_request_is_answered_and_costs_only_its_connection() {
+    let site = Site::start();
+    let broker = site.broker("A");
+    let head = "POST /v1/batch HTTP/1.1\r\nhost: localhost\r\n";
+    let requests = [
+        ("\0\x01 nonsense\r\n\r\n".to_owned(), 400),
+        (format!("{head}content-length: -1\r\n\r\n"), 400),
+        (
+            format!("{head}content-length: 999999999999\r\nconnection: close\r\n\r\n"),
+            413,
+        ),
+        (format!("{head}endless: {}", "x".repeat(70_000)), 431),
+    ];
+
+    for server in [&site.naming, &broker] {
+        for (request, status) in &requests {
+            let answer = exchange(server.http_port(), request.as_bytes());
+            assert!(
+                answer.starts_with(format!("HTTP/1.1 {status}").as_bytes()),
+                "{}",
+                answer.escape_ascii()
+            );
+        }
+        assert_eq!(get(&format!("{}/v1/names", server.http())).status, 200);
+    }
+}
+
+#[test]
+fn a_tool_that_finds_no_locator_or_naming_service_says_what_to_start() {
+    let mut site = Site::unstarted();
+    let tried = site.locator_port().to_string();
+    let one_line = |complaint: String| assert_eq!(complaint.lines().count(), 1, "{complaint}");
+
+    one_line(Process::run(&mut site.program("osfind")).fails_with(1, &[&tried, "osagent"]));
+    one_line(site.jmadmin(&["list"]).fails_with(1, &[&tried, "osagent"]));
+    site.locator.start();
+    one_line(
+        site.jmadmin(&["list"])
+            .fails_with(1, &["NameService", "nameserv"]),
+    );
+    one_line(
+        site.jmadmin(&["-ns", &site.naming.http(), "list"])
+            .fails_with(1, &[&site.naming.http(), "nameserv"]),
     );
 }

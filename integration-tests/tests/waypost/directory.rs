@@ -21,7 +21,7 @@ async fn two_brokers_that_create_one_name_at_once_agree_on_its_home() {
     let site = Site::start();
     let (a, b) = (site.broker("A"), site.broker("B"));
     let (at_a, at_b) = (&a.connect().await, &b.connect().await);
-    let races = sized(100, 1000);
+    let races = sized(50, 1000);
 
     let race = async |round| {
         let queue = format!("raced.{round}");

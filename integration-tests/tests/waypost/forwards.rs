@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
-use waypost_client::Message;
+use waypost_client::{ErrorKind, Message};
 use waypost_integration_tests::{
     Port, RabbitMq, Site, drain_numbers, expect_numbers, in_time, send_numbers, sized, wait_until,
 };
@@ -76,6 +76,12 @@ async fn a_topic_feeds_a_group_of_queues_by_their_selectors() {
         counts() == [json!(["A", 10]), json!(["A", 4])]
     });
 
+    let intruder = connection
+        .consumer("prices")
+        .shared_durable("forward:everything")
+        .await;
+    assert_eq!(intruder.unwrap_err().kind(), ErrorKind::Unauthorized);
+
     site.jmadmin(&["forward", "delete", "everything"])
         .succeeds();
     site.jmadmin(&["delete", "ends"])
@@ -106,6 +112,9 @@ async fn messages_wait_for_a_home_that_is_down_and_arrive_once_through_kills_on_
     }
 
     wait_until("an empty outbox", || site.listed("outbox")["depth"] == 0);
+    wait_until("every message", || {
+        site.listed("inbox")["depth"].as_u64() >= Some(total)
+    });
     drain_numbers(&b.connect().await, "inbox", 0..total).await;
     assert_eq!(site.listed(DEAD_AT_A)["depth"], 0);
 }
@@ -174,6 +183,26 @@ async fn a_backlog_gets_through_a_target_that_holds_less_than_a_batch() {
     add(&site, "out", "outbox", "inbox", &[]);
 
     drain_numbers(&connection, "inbox", 0..100).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_forward_follows_its_source_to_another_server_and_runs_without_the_naming_service() {
+    let mut site = Site::start();
+    let mut a = site.broker_with("A", &["-DTopics=prices"]);
+    let mut b = site.broker_with("B", &["-DQueues=copies"]);
+    add(&site, "copy", "prices", "copies", &[]);
+    send_numbers(&a.connect().await, "prices", 0..500).await;
+
+    site.jmadmin(&["move", "prices", "--to", "B"]).succeeds();
+    wait_until("the forward's move", || listed(&site)[0]["server"] == "B");
+    a.stop();
+    site.naming.kill();
+    b.kill();
+    b.start();
+
+    let connection = b.connect().await;
+    send_numbers(&connection, "prices", 500..600).await;
+    drain_numbers(&connection, "copies", 0..600).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

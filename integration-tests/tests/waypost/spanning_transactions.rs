@@ -137,8 +137,6 @@ async fn kill_each_broker_at(step: Step) {
         );
         match told.map_err(|error| error.kind()) {
             Ok(()) => assert!(has_committed, "{case}"),
-            // Its client asks only after `duplicateWindow`, for which outcomes are kept.
-            Err(_) if victim == G => {}
             Err(ErrorKind::RolledBack) => assert!(!has_committed, "{case}"),
             Err(kind) => assert_eq!(kind, ErrorKind::InDoubt, "{case}"),
         }
