@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from proton import ConnectionException
 from proton.utils import BlockingConnection
 
 DEADLINE = 60
@@ -100,6 +99,4 @@ def connect() -> Iterator[Callable[..., BlockingConnection]]:
 
     yield open_one
     for connection in opened:
-        # Some tests kill the broker at the other end.
-        with suppress(ConnectionException):
-            connection.close()
+        connection.close()

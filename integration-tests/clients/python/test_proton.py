@@ -183,6 +183,7 @@ def test_accepted_messages_survive_a_kill(domain: Domain, connect: Connect) -> N
     send(at_a, queue, range(20))
     send(at_b, queue, range(20, 40))
 
+    at_a.close()
     domain.kill("A")
     domain.start_broker("A")
 

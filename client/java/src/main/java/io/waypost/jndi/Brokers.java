@@ -48,17 +48,13 @@ final class Brokers {
         return order;
     }
 
-    /** Asks the naming service again, and says whether it named a broker that was not known. */
-    boolean refresh() {
-        List<URI> before = known;
+    void refresh() {
         askedAt = System.nanoTime();
         try {
             learn(naming.resolve(name));
         } catch (NamingException down) {
             // What was resolved keeps working while the naming service is away.
-            return false;
         }
-        return !before.containsAll(known);
     }
 
     /** However many connections ask, the naming service hears from a factory once in the given time. */

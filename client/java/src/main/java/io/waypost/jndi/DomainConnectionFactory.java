@@ -68,6 +68,7 @@ final class DomainConnectionFactory extends JmsConnectionFactory {
     }
 
     private <T extends Connection> T connect(Connecting<T> connecting) throws JMSException {
+        List<URI> tried = brokers.known();
         T connection;
         try {
             connection = connecting.connect();
@@ -75,7 +76,8 @@ final class DomainConnectionFactory extends JmsConnectionFactory {
             throw refused;
         } catch (JMSException unreachable) {
             // Every broker that we knew may have moved.
-            if (!brokers.refresh()) {
+            brokers.refresh();
+            if (tried.containsAll(brokers.known())) {
                 throw unreachable;
             }
             connection = connecting.connect();

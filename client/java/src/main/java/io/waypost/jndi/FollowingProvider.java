@@ -1,4 +1,6 @@
 package io.waypost.jndi;
+import java.util.concurrent.locks.LockSupport;
+import org.apache.qpid.jms.meta.JmsConnectionInfo;
 
 import java.net.URI;
 import java.util.concurrent.RejectedExecutionException;
@@ -10,14 +12,39 @@ import org.apache.qpid.jms.provider.failover.FailoverProvider;
 /** Qpid JMS's failover, told during an outage of brokers that have appeared since it connected. */
 final class FollowingProvider extends ProviderWrapper<FailoverProvider> {
     private static final long ASK_EVERY_MS = 1000;
+    private static final long LONGEST_PAUSE_NANOS = 100_000_000;
 
     private final Brokers brokers;
     private final AtomicReference<Thread> asking = new AtomicReference<>();
     private volatile boolean closed;
+    private volatile ProviderException failure;
 
     FollowingProvider(FailoverProvider failover, Brokers brokers) {
         super(failover);
         this.brokers = brokers;
+    }
+
+    /**
+     * Waits until a broker has accepted the login, so that {@code createConnection} itself reports a failure, as it
+     * does without failover. Qpid JMS signals nothing at that point, hence the polling.
+     */
+    @Override
+    public void connect(JmsConnectionInfo connection) throws ProviderException {
+        super.connect(connection);
+        long start = System.nanoTime();
+        while (next.getRemoteURI() == null) {
+            if (failure != null) {
+                throw failure;
+            }
+            if (Thread.currentThread().isInterrupted()) {
+                throw new ProviderException("interrupted while connecting");
+            }
+            long waited = System.nanoTime() - start;
+            if (waited > TimeUnit.MILLISECONDS.toNanos(ASK_EVERY_MS)) {
+                learnBrokers();
+            }
+            LockSupport.parkNanos(Math.min(waited / 8, LONGEST_PAUSE_NANOS));
+        }
     }
 
     @Override
@@ -46,6 +73,7 @@ final class FollowingProvider extends ProviderWrapper<FailoverProvider> {
     public void onConnectionFailure(ProviderException cause) {
         closed = true;
         super.onConnectionFailure(cause);
+        failure = cause;
     }
 
     @Override
@@ -54,13 +82,17 @@ final class FollowingProvider extends ProviderWrapper<FailoverProvider> {
         super.close();
     }
 
+    private void learnBrokers() {
+        brokers.refreshUnlessRecent(ASK_EVERY_MS);
+        brokers.known().forEach(next::add);
+    }
+
     private void askUntilConnected() {
         try {
             // Most outages end at once, on a broker that is already known.
             Thread.sleep(ASK_EVERY_MS);
             while (!closed && asking.get() == Thread.currentThread()) {
-                brokers.refreshUnlessRecent(ASK_EVERY_MS);
-                brokers.known().forEach(next::add);
+                learnBrokers();
                 Thread.sleep(ASK_EVERY_MS);
             }
         } catch (InterruptedException | RejectedExecutionException closing) {

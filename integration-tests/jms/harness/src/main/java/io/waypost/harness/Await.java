@@ -5,7 +5,8 @@ import java.util.concurrent.Callable;
 
 /** Waits for conditions, with a deadline that only a real fault exceeds. */
 public final class Await {
-    public static final Duration DEADLINE = Duration.ofSeconds(60);
+    /** {@code -Ddeadline=SECONDS} makes failing tests end sooner. */
+    public static final Duration DEADLINE = Duration.ofSeconds(Long.getLong("deadline", 60));
 
     private Await() {
     }

@@ -52,13 +52,14 @@ final class Shard implements TestExecutionListener {
     void run(List<String> classes) throws Exception {
         // With a domain secret, brokers require logins on loopback too.
         Map<String, String> variables = !options.auth ? Map.of() : Map.of("WAYPOST_DOMAIN_SECRET_FILE",
-                Files.writeString(folder.resolve("secret"), UUID.randomUUID().toString()).toString());
+                privateFile(UUID.randomUUID().toString()).toString());
         try (Domain domain = new Domain(folder, variables);
                 PrintWriter out = new PrintWriter(Files.newBufferedWriter(folder.resolve(RESULTS)), true)) {
             results = out;
             startBrokers(domain);
             bindNames(domain);
             supplyPortingClass();
+            System.setProperty("org.slf4j.simpleLogger.defaultLogLevel", "warn");
             Map.of("jms_timeout", "1000", "user", USER, "password", password, "platform.mode", "standalone",
                     "vehicle", "standalone").forEach(System::setProperty);
             LauncherFactory.create().execute(LauncherDiscoveryRequestBuilder.request()
@@ -68,12 +69,17 @@ final class Shard implements TestExecutionListener {
         }
     }
 
+    /** Temporary files are readable by their owner alone. */
+    private Path privateFile(String text) throws IOException {
+        return Files.writeString(Files.createTempFile(folder.toAbsolutePath(), "secret", ""), text);
+    }
+
     private void startBrokers(Domain domain) throws Exception {
         List<String> settings = new ArrayList<>();
         if (options.layout == Layout.CLUSTER) {
             settings.add("url=" + Postgres.start());
         }
-        Path passwordFile = Files.writeString(folder.resolve("password"), password);
+        Path passwordFile = privateFile(password);
         if (options.auth) {
             settings.add("adminPwdFile=" + passwordFile);
             domain.administerAs("admin", passwordFile);

@@ -66,7 +66,7 @@ class FailoverTest extends Clients {
         send(session, queue, "before");
 
         broker.stop();
-        assertThrows(JMSException.class, () -> connect(unused));
+        assertThrows(JMSException.class, unused::createConnection);
         ConnectionFactory empty = factory("sales/MQueueFactory");
         assertMentions(assertThrows(JMSException.class, empty::createConnection), "no live broker");
         broker.startElsewhere();

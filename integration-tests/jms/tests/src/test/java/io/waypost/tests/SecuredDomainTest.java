@@ -86,12 +86,12 @@ class SecuredDomainTest extends Clients {
         ConnectionFactory factory = factory("?jms.populateJMSXUserID=true&amqp.saslMechanisms=" + mechanism,
                 Context.SECURITY_PRINCIPAL, "alice", Context.SECURITY_CREDENTIALS, PASSWORD);
         assertSendsAs("alice", factory);
-        assertThrows(JMSSecurityException.class, () -> factory.createConnection("alice", "wrong").start());
+        assertThrows(JMSSecurityException.class, () -> factory.createConnection("alice", "wrong"));
     }
 
     @Test
     void certificateLogsIn() throws Exception {
-        assertSendsAs("robot", factory("?jms.populateJMSXUserID=true",
+        assertSendsAs("robot", factory("?jms.populateJMSXUserID=true", Context.SECURITY_PRINCIPAL, "robot",
                 "waypost.tls.cert", file("client-robot.pem"), "waypost.tls.key", file("client-robot.key")));
     }
 
