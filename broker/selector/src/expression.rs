@@ -22,9 +22,18 @@ pub(crate) enum Expression {
         operands: Box<[Self; 3]>,
         is_negated: bool,
     },
-    /// The choices are sorted.
-    In(Box<Self>, Vec<String>),
-    Like(Box<Self>, Pattern),
+    /// The choices are sorted. `NOT IN` and `NOT LIKE` are not the negations of `IN` and `LIKE`:
+    /// on a value that is not text, all four are false.
+    In {
+        operand: Box<Self>,
+        choices: Vec<String>,
+        is_negated: bool,
+    },
+    Like {
+        operand: Box<Self>,
+        pattern: Pattern,
+        is_negated: bool,
+    },
     IsNull(Box<Self>),
     Not(Box<Self>),
     All(Vec<Self>),
@@ -105,14 +114,21 @@ impl Expression {
                     [to_low.apply(&value, &low), to_high.apply(&value, &high)],
                 )
             }
-            Self::In(operand, choices) => operand.test_text(candidate, |text| {
+            Self::In {
+                operand,
+                choices,
+                is_negated,
+            } => operand.test_text(candidate, |text| {
                 choices
                     .binary_search_by(|choice| choice.as_str().cmp(text))
                     .is_ok()
+                    != *is_negated
             }),
-            Self::Like(operand, pattern) => {
-                operand.test_text(candidate, |text| pattern.matches(text))
-            }
+            Self::Like {
+                operand,
+                pattern,
+                is_negated,
+            } => operand.test_text(candidate, |text| pattern.matches(text) != *is_negated),
             Self::IsNull(operand) => Some(matches!(operand.value(candidate), Value::Null)),
             Self::Not(operand) => truth_of(operand).map(|truth| !truth),
             Self::All(operands) => combine(false, operands.iter().map(truth_of)),

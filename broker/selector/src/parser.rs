@@ -151,9 +151,17 @@ impl Parser {
                 is_negated,
             });
         } else if self.take("IN") {
-            Expression::In(Box::new(Type::Text.require(offset, left)?), self.list()?)
+            return Ok(Expression::In {
+                operand: Box::new(Type::Text.require(offset, left)?),
+                choices: self.list()?,
+                is_negated,
+            });
         } else if self.take("LIKE") {
-            Expression::Like(Box::new(Type::Text.require(offset, left)?), self.pattern()?)
+            return Ok(Expression::Like {
+                operand: Box::new(Type::Text.require(offset, left)?),
+                pattern: self.pattern()?,
+                is_negated,
+            });
         } else if is_negated {
             return Err(self.expected("`BETWEEN`, `IN` or `LIKE`"));
         } else {

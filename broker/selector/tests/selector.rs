@@ -147,6 +147,8 @@ fn unlike_types_compare_false() {
             "color > digits",
             "uint LIKE '7%'",
             "uint IN ('7000')",
+            "uint NOT IN ('a')",
+            "uint NOT LIKE 'a'",
             "binary = binary",
             "color NOT BETWEEN 1 AND 2",
         ],
