@@ -1,10 +1,11 @@
 package io.waypost.jndi;
-import java.util.concurrent.locks.LockSupport;
-import org.apache.qpid.jms.meta.JmsConnectionInfo;
 
 import java.net.URI;
 import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.concurrent.locks.LockSupport;
+import org.apache.qpid.jms.meta.JmsConnectionInfo;
 import org.apache.qpid.jms.provider.ProviderException;
 import org.apache.qpid.jms.provider.ProviderWrapper;
 import org.apache.qpid.jms.provider.failover.FailoverProvider;

@@ -6,6 +6,7 @@ import jakarta.jms.Connection;
 import jakarta.jms.ConnectionFactory;
 import jakarta.jms.InvalidDestinationException;
 import jakarta.jms.JMSException;
+import java.io.IOException;
 import java.io.PrintWriter;
 import java.lang.reflect.Field;
 import java.lang.reflect.Proxy;
@@ -22,6 +23,7 @@ import javax.naming.NamingException;
 import org.junit.platform.engine.TestExecutionResult;
 import org.junit.platform.engine.discovery.DiscoverySelectors;
 import org.junit.platform.engine.support.descriptor.MethodSource;
+import org.junit.platform.launcher.Launcher;
 import org.junit.platform.launcher.TestExecutionListener;
 import org.junit.platform.launcher.TestIdentifier;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
@@ -62,11 +64,21 @@ final class Shard implements TestExecutionListener {
             System.setProperty("org.slf4j.simpleLogger.defaultLogLevel", "warn");
             Map.of("jms_timeout", "1000", "user", USER, "password", password, "platform.mode", "standalone",
                     "vehicle", "standalone").forEach(System::setProperty);
-            LauncherFactory.create().execute(LauncherDiscoveryRequestBuilder.request()
-                    .selectors(classes.stream().map(DiscoverySelectors::selectClass).toList())
-                    .configurationParameter("junit.jupiter.execution.timeout.default", options.timeout + "s")
-                    .build(), this);
+            Launcher launcher = LauncherFactory.create();
+            for (String name : classes) {
+                if (claim(name)) {
+                    launcher.execute(LauncherDiscoveryRequestBuilder.request()
+                            .selectors(DiscoverySelectors.selectClass(name))
+                            .configurationParameter("junit.jupiter.execution.timeout.default", options.timeout + "s")
+                            .build(), this);
+                }
+            }
         }
+    }
+
+    /** Each class is run by the shard that gets to it first. */
+    private boolean claim(String name) throws IOException {
+        return Files.createDirectories(options.logs.resolve("claimed")).resolve(name).toFile().createNewFile();
     }
 
     /** Temporary files are readable by their owner alone. */

@@ -6,16 +6,17 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Set;
-import java.util.TreeSet;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
-import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import java.util.zip.ZipEntry;
 import java.util.zip.ZipException;
 import java.util.zip.ZipFile;
 import picocli.CommandLine;
@@ -77,9 +78,7 @@ public final class Tck implements Callable<Integer> {
         require(!selected.isEmpty(), "no TCK class in " + jars + " matches " + classes);
         shards = Math.min(shards, selected.size());
         if (shard != null) {
-            List<String> own = IntStream.range(0, selected.size()).filter(i -> i % shards == shard)
-                    .mapToObj(selected::get).toList();
-            new Shard(this, logs.resolve("shard-" + shard)).run(own);
+            new Shard(this, logs.resolve("shard-" + shard)).run(selected);
             return 0;
         }
         return runShards();
@@ -91,12 +90,13 @@ public final class Tck implements Callable<Integer> {
         }
     }
 
-    /** The tests that need no container. */
+    /** The tests that need no container; large classes first, so that the shards end together. */
     private List<String> testClasses() throws IOException {
-        Set<String> names = new TreeSet<>();
+        Set<String> names = new LinkedHashSet<>();
         for (Path jar : jars) {
             try (ZipFile zip = new ZipFile(jar.toFile())) {
-                zip.stream().map(entry -> entry.getName().replace('/', '.'))
+                zip.stream().sorted(Comparator.comparingLong(ZipEntry::getSize).reversed())
+                        .map(entry -> entry.getName().replace('/', '.'))
                         .filter(name -> name.matches("com\\.sun\\.ts\\.tests\\.jms\\.core(20)?\\..*IT\\.class"))
                         .map(name -> name.substring(0, name.lastIndexOf('.')))
                         .filter(classes.asPredicate()).forEach(names::add);

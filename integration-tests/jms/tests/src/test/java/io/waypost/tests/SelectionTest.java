@@ -32,7 +32,8 @@ class SelectionTest extends Feature {
                 "JMSPriority = 6", "JMSDeliveryMode = 'PERSISTENT'", "JMSType = 'invoice'", "JMSTimestamp > 0",
                 "JMSCorrelationID = 'order-7'", "JMSMessageID LIKE 'ID:%'", "JMSXGroupID IS NULL");
         List<String> failing = List.of("missing = 1", "NOT (missing = 1)", "missing NOT IN ('a')", "word = 5",
-                "NUMBER = 29", "missing NOT LIKE 'x'", "JMSDeliveryMode = 'NON_PERSISTENT'", "number <> 29.0");
+                "NUMBER = 29", "missing NOT LIKE 'x'", "JMSDeliveryMode = 'NON_PERSISTENT'", "number <> 29.0",
+                "number NOT IN ('a')", "number NOT LIKE 'a'", "word NOT BETWEEN 1 AND 2", "word <> 5");
         Topic topic = topic();
         Session session = session();
         Map<String, MessageConsumer> consumers = new LinkedHashMap<>();
