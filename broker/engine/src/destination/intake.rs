@@ -17,6 +17,10 @@ use crate::protocol::{
 use crate::writer::CommitNumber;
 use crate::{Millis, millis};
 
+/// A client stamps the delivery time before it sends, and its application counts the delay from the
+/// send's return. Holding the message this much longer keeps it from seeming early.
+const DELAY_MARGIN: Millis = 100;
+
 #[derive(Default)]
 pub(super) struct Intake {
     /// Producers whose sends are ignored until they resume; with the size that did not fit, until they
@@ -405,8 +409,12 @@ impl Destination {
     }
 
     fn apply_settings(&self, facts: &mut Facts, cx: &Context) {
+        let with_margin = facts.due.saturating_add(DELAY_MARGIN);
+        let expiry = facts.traits.expiry;
         if facts.due <= cx.now.wall {
             facts.due = 0;
+        } else if expiry == 0 || expiry > with_margin.saturating_add(DELAY_MARGIN) {
+            facts.due = with_margin;
         }
         if let Some(lifetime) = self
             .hosted

@@ -85,13 +85,14 @@ class TimeTest extends Feature {
             producer.send(session.createTextMessage("much later"));
             producer.setDeliveryDelay(0);
             producer.send(session.createTextMessage("now"));
-            producer.setDeliveryDelay(500);
+            producer.setDeliveryDelay(2000);
             producer.send(session.createTextMessage("soon"));
 
             assertEquals("now", text(next(consumer)));
             Message soon = next(consumer);
             assertEquals("soon", text(soon));
-            assertTrue(System.currentTimeMillis() >= soon.getJMSDeliveryTime());
+            // The margin is for applications that count the delay from the return of the send.
+            assertTrue(System.currentTimeMillis() >= soon.getJMSDeliveryTime() + 100);
             expect(consumer);
         }
     }
