@@ -6,6 +6,7 @@ use super::Owner;
 use super::slot::Stage;
 use crate::context::Context;
 use crate::protocol::{Closure, TransactionId};
+use crate::writer::encode;
 use crate::{Effect, Millis};
 
 /// After a failure the store gets this long before destinations are loaded unasked.
@@ -73,7 +74,7 @@ impl Owner {
             };
             slot.wake_at = Some(cx.now.wall + RELOAD_MILLIS);
             if let Stage::Running(destination) = &slot.stage {
-                slot.last_report = Some(Box::new(destination.report(cx)));
+                slot.last_report = Some(encode(&destination.report(cx))[..].into());
             }
             cx.effects
                 .extend(slot.closers.drain(..).map(|token| Effect::Answer {

@@ -9,6 +9,7 @@ use super::slot::{Slot, Stage};
 use crate::context::{Context, Seat};
 use crate::destination::{Destination, Reading, Recovery};
 use crate::protocol::{Closure, Event};
+use crate::writer::encode;
 use crate::{Effect, Hosted, Millis, Release};
 
 const RETRY_MILLIS: Millis = 500;
@@ -249,7 +250,7 @@ impl Owner {
             } else {
                 destination.next_duty()
             };
-            slot.last_report = Some(Box::new(report));
+            slot.last_report = Some(encode(&report)[..].into());
         }
         self.set_stage(id, Stage::Closing(destination));
         self.dirty.insert(id);

@@ -23,6 +23,7 @@ use crate::protocol::{
     Answer, Channel, Closure, Event, FaultKind, Opening, Question, Request, RouteId, TransactionId,
     Work,
 };
+use crate::writer::decode;
 use crate::{
     Address, BrokerId, DestinationReport, Effect, Millis, Resolution, Token, TransactionReport,
 };
@@ -354,7 +355,7 @@ impl Owner {
         let last = slot
             .last_report
             .as_deref()
-            .cloned()
+            .and_then(decode)
             .unwrap_or_else(|| blank_report(&slot.hosted));
         Some(DestinationReport {
             active: false,

@@ -2,7 +2,7 @@
 
 use crate::context::Seat;
 use crate::destination::{Destination, Recovery};
-use crate::{Command, DestinationReport, Hosted, Millis, Release, Token};
+use crate::{Command, Hosted, Millis, Release, Token};
 use std::collections::BTreeSet;
 
 pub(super) enum Stage {
@@ -49,7 +49,8 @@ pub(super) struct Slot {
     pub commands: Vec<(Token, Command)>,
     pub closers: Vec<Token>,
     pub leaving: Option<Release>,
-    pub last_report: Option<Box<DestinationReport>>,
+    /// Encoded, because there may be a million, and so each takes a tenth of the memory.
+    pub last_report: Option<Box<[u8]>>,
     /// Why it could not be loaded, and when that may be tried again.
     pub fault: Option<String>,
     pub retry_at: Millis,
