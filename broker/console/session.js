@@ -6,6 +6,8 @@ import { button, byId, html, update } from "./dom.js";
 
 /** So that a dialog that was dismissed does not come back at every refresh. */
 let wasLockedOut = false;
+/** A login dialog that opened now would vanish with the page, under the user's hands. */
+let isLeaving = false;
 
 /** @param {boolean} isRequired */
 function logIn(isRequired) {
@@ -23,7 +25,11 @@ function logIn(isRequired) {
 }
 
 async function logOut() {
-  await call("DELETE", ["session"]);
+  isLeaving = true;
+  await call("DELETE", ["session"]).catch((error) => {
+    isLeaving = false;
+    throw error;
+  });
   // Nothing that the user saw stays on the page.
   location.reload();
 }
@@ -36,6 +42,6 @@ export async function showSession() {
   byId("session").hidden = !hasUsers;
   update(byId("session"), ...parts);
   const isLockedOut = loginRequired && !user;
-  if (isLockedOut && !wasLockedOut) logIn(true);
+  if (isLockedOut && !wasLockedOut && !isLeaving) logIn(true);
   wasLockedOut = isLockedOut;
 }

@@ -185,6 +185,24 @@ impl Directory {
         }
     }
 
+    /// For a destination whose last known broker is not among the living.
+    pub(crate) async fn why_down(&self, address: &Address) -> String {
+        let server = match address {
+            Address::Named { .. } => self
+                .binding_of(address, false)
+                .await
+                .ok()
+                .and_then(|binding| binding.server),
+            Address::System { server, .. }
+            | Address::Temporary { server, .. }
+            | Address::Server { server, .. } => Some(server.clone()),
+        };
+        server.map_or_else(
+            || format!("the home of `{address}` is down; start it"),
+            |server| home_is_down(&server, address),
+        )
+    }
+
     async fn look_up(&self, name: &Name, stale: bool) -> Result<Binding, Error> {
         let _turn = self.lookups.acquire().await;
         if !stale {
@@ -223,7 +241,7 @@ impl Directory {
                 Some(endpoint) => at(endpoint, name_at_home(address, binding), kind),
                 None => Resolution::Down {
                     kind,
-                    reason: format!("server {server}, the home of `{address}`, is down; start it"),
+                    reason: home_is_down(server, address),
                 },
             },
         )
@@ -255,4 +273,8 @@ fn ended(address: &Address) -> Error {
     Error::NotFound(format!(
         "the temporary destination `{address}` has ended with the connection that created it"
     ))
+}
+
+fn home_is_down(server: &str, address: &Address) -> String {
+    format!("server {server}, the home of `{address}`, is down; start it")
 }

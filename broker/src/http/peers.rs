@@ -150,7 +150,7 @@ impl Call {
                     Some(peer) => Place::At(peer.http),
                     None => Place::Down {
                         kind,
-                        reason: format!("the home of `{address}` at {endpoint} is down; start it"),
+                        reason: self.broker().directory().why_down(address).await,
                     },
                 })
             }

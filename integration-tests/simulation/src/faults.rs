@@ -2,6 +2,8 @@
 
 use waypost_engine::{Command, Input, Token};
 
+use crate::network::End;
+use crate::scenario::LEASE_MILLIS;
 use crate::world::{Event, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +16,8 @@ pub enum Fault {
     Pause,
     Isolation,
     StalledStore,
+    /// A member's commit is held up past its lease, and its successor crashes just after it lands.
+    LateCommit,
     FailedCommit,
     UnknownCommit,
     CutConnection,
@@ -24,13 +28,15 @@ pub enum Fault {
     Compaction,
 }
 
-const FAULTS: [Fault; 16] = [
+const FAULTS: [Fault; 18] = [
     Fault::Crash,
     Fault::CrashAtDecision,
     Fault::CleanRestart,
     Fault::Pause,
     Fault::Isolation,
     Fault::StalledStore,
+    Fault::LateCommit,
+    Fault::LateCommit,
     Fault::FailedCommit,
     Fault::UnknownCommit,
     Fault::CutConnection,
@@ -71,6 +77,22 @@ impl World {
             (Fault::Pause, ..) => self.nodes[node].paused_until = until,
             (Fault::Isolation, ..) => self.nodes[node].isolated_until = until,
             (Fault::StalledStore, ..) => self.nodes[node].store_stalled_until = until,
+            (Fault::LateCommit, ..) if self.is_cluster(self.nodes[node].server) => {
+                let lands = self.now + 2 * LEASE_MILLIS;
+                self.nodes[node].store_stalled_until = lands;
+                let is_successor = |other: &usize| {
+                    *other != node && self.nodes[*other].server == self.nodes[node].server
+                };
+                for other in (0..self.nodes.len())
+                    .filter(is_successor)
+                    .collect::<Vec<_>>()
+                {
+                    self.schedule(
+                        lands + 20,
+                        Event::Crash(other, self.nodes[other].run, duration),
+                    );
+                }
+            }
             (Fault::FailedCommit | Fault::UnknownCommit, ..) => {
                 self.nodes[node].failing_commit = Some(fault == Fault::UnknownCommit)
             }
@@ -125,23 +147,20 @@ impl World {
             self.nodes[victim].isolated_until = self.now + self.random.u64(..3000);
             let at = self.now + self.random.u64(..4);
             self.schedule(at, Event::Crash(node, run, downtime));
+            *self.faults.entry(Fault::CrashAtDecision).or_default() += 1;
         }
     }
 
-    pub fn crash_in_ambush(&mut self, node: usize, run: u64, downtime: u64) {
-        if self.nodes[node].run == run {
+    /// What it had in flight is lost with it.
+    pub fn crash_and_cut(&mut self, node: usize, run: u64, downtime: u64) {
+        if self.nodes[node].run == run && self.nodes[node].engine.is_some() {
             self.open_pipes()
                 .into_iter()
-                .filter(|id| {
-                    self.pipes[id]
-                        .ends
-                        .contains(&crate::network::End::Broker(node, run))
-                })
+                .filter(|id| self.pipes[id].ends.contains(&End::Broker(node, run)))
                 .collect::<Vec<_>>()
                 .into_iter()
                 .for_each(|id| self.cut(id));
             self.crash(node, downtime);
-            *self.faults.entry(Fault::CrashAtDecision).or_default() += 1;
         }
     }
 }

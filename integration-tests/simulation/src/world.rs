@@ -137,7 +137,7 @@ impl World {
             Event::Flush(node) => self.flush(node),
             Event::StoreWork(node, run, work) => self.do_store_work(node, run, work),
             Event::Renew(node, run) => self.renew(node, run),
-            Event::Crash(node, run, downtime) => self.crash_in_ambush(node, run, downtime),
+            Event::Crash(node, run, downtime) => self.crash_and_cut(node, run, downtime),
             Event::Arrive(id, to, bytes) => self.arrive(id, to, bytes),
             Event::ForgetPipe(id) => _ = self.pipes.remove(&id),
             Event::TickClients => {
