@@ -52,6 +52,6 @@ test("an administrator adds and changes a user, and grants and revokes", async (
 test("after logging out, another user sees only what their roles allow", async () => {
   await click("Log out");
   await confirm("Log in", { user: "zoë", password: "pässword" });
-  await see("needs the role `admin`");
+  await see("needs the role admin");
   assert.equal(await page.getByText("guarded.*").count(), 0);
 });

@@ -112,12 +112,15 @@ mod tests {
     #[test]
     fn guarantees_hold_through_faults() {
         let (mut failures, mut accepted, mut committed) = (Vec::new(), 0, 0);
-        run_all(0..200, None, |seed, outcome| {
+        let mut take = |seed, outcome: Outcome| {
             (accepted, committed) = (accepted + outcome.accepted, committed + outcome.committed);
             failures.extend(outcome.violations.first().map(|violation| {
                 format!("`simulate --first {seed} --seeds 1` replays: {violation}")
             }));
-        });
+        };
+        run_all(0..200, None, &mut take);
+        // Here a destination is reloaded between denying a commit and being asked to prepare it.
+        run_all(1258..1259, None, &mut take);
         assert!(failures.is_empty(), "{}", failures.join("\n"));
         assert!(
             accepted > 10_000 && committed > 1000,

@@ -61,6 +61,11 @@ impl Numbers {
     }
 }
 
+/// Sessions are numbered from 1 upwards, so the complement of one names no other.
+fn denials_of(transaction: TransactionId) -> Series {
+    Series(transaction.session.0, !transaction.session.1)
+}
+
 #[derive(Default)]
 pub(super) struct Duplicates {
     numbers: Map<Series, Numbers>,
@@ -125,6 +130,21 @@ impl Duplicates {
         self.numbers
             .entry(series)
             .and_modify(|numbers| numbers.is_session = true);
+    }
+
+    /// Records that a client has been told that this did not commit, which must stay true after a restart.
+    pub fn deny(&mut self, transaction: TransactionId, wall: Millis) {
+        self.add_commit(
+            TransactionId {
+                session: denials_of(transaction),
+                ..transaction
+            },
+            wall,
+        );
+    }
+
+    pub fn is_denied(&self, transaction: TransactionId) -> bool {
+        self.has_number(denials_of(transaction), transaction.number)
     }
 
     pub fn forget(&mut self, series: Series) {

@@ -1,6 +1,6 @@
 //! A destination's part in transactions: staging, preparing, and applying a decision.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -19,8 +19,6 @@ use crate::{Millis, Token, TransactionReport, TransactionState};
 
 /// How long a prepared transaction waits for its decision before asking for it.
 pub(super) const INQUIRY_MILLIS: Millis = 1000;
-
-const MAX_REFUSED: usize = 4096;
 
 struct Staged {
     seat: Seat,
@@ -60,8 +58,6 @@ impl Prepared {
 pub(super) struct Transactions {
     staged: BTreeMap<TransactionId, Staged>,
     prepared: BTreeMap<TransactionId, Prepared>,
-    /// The latest transactions of which a client has been told that they did not commit.
-    refused: VecDeque<TransactionId>,
 }
 
 impl Transactions {
@@ -216,7 +212,7 @@ impl Destination {
         if staged.map_or(0, |staged| staged.sends) != work.sends {
             return no("lost sends of the transaction when its home was interrupted");
         }
-        if self.transactions.refused.contains(&transaction) {
+        if self.duplicates.is_denied(transaction) {
             return no("has already told a client that the transaction did not commit");
         }
         let is_held = |(id, delivered): &_| {
@@ -394,10 +390,7 @@ impl Destination {
         } else {
             // Its commit may still be on the way from the gateway that the client has left.
             self.drop_staged(transaction, cx);
-            if self.transactions.refused.len() >= MAX_REFUSED {
-                self.transactions.refused.pop_front();
-            }
-            self.transactions.refused.push_back(transaction);
+            self.duplicates.deny(transaction, cx.now.wall);
             Answer::No(
                 FaultKind::RolledBack
                     .because("the connection to its home was lost before it committed"),
