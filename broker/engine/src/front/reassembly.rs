@@ -5,7 +5,7 @@ use super::client::Client;
 use crate::envelope::Envelope;
 use crate::gateway::Ticket;
 use crate::protocol::{CHUNK_BYTES, Fault, FaultKind, ProducerId, Tail};
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use waypost_wire::TransferFrame;
 
 /// A delivery of several frames.
@@ -112,10 +112,10 @@ impl Client {
         while partial.buffer.len() > CHUNK_BYTES
             || (!frame.more && partial.large.is_some() && !partial.buffer.is_empty())
         {
-            let piece = partial
-                .buffer
-                .split_to(partial.buffer.len().min(CHUNK_BYTES))
-                .freeze();
+            // A copy, because a slice would pin a buffer of twice its size until the store is done with it.
+            let piece =
+                Bytes::copy_from_slice(&partial.buffer[..partial.buffer.len().min(CHUNK_BYTES)]);
+            partial.buffer.advance(piece.len());
             let Some((_, producer)) = partial.large else {
                 let envelope = Envelope::read(
                     &piece,
