@@ -1,118 +1,119 @@
-//! Stores that earlier releases wrote, which every later release must open.
-//!
-//! With `WAYPOST_WRITE_FIXTURES=1` the test first writes this release's own into
-//! `integration-tests/fixtures`. Those of a version that has been released are never written again.
+//! The stores that earlier releases wrote still open, with everything in them.
+//! `fixtures/write.rs` writes a release's.
 
-use std::fs;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use waypost_client::{Connection, ConnectionFactory, Destination, Message};
-use waypost_integration_tests::{Server, Site, in_time, repository};
+use waypost_integration_tests::{Process, Server, Site, drain_numbers, in_time, repository};
 use waypost_test_postgres::Postgres;
 
-const CENTURY: &str = "36500d";
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite_stores_of_every_release_open() {
+    for release in releases() {
+        let site = Site::unstarted();
+        let broker = site.unstarted_broker("A", &[]);
+        for server in [&site.naming, &broker] {
+            unpack(&release.join("sqlite.tar.gz"), &server.data());
+        }
+        check(site, broker).await;
+    }
+}
 
 #[tokio::test(flavor = "multi_thread")]
-async fn stores_of_every_release_open_with_all_they_held() {
+async fn postgres_stores_of_every_release_open() {
+    for release in releases() {
+        let (mut site, postgres) = (Site::unstarted(), Postgres::start());
+        let broker = site.unstarted_broker("A", &[&format!("-Durl={}", postgres.url())]);
+        site.naming.command().args(["--store", &postgres.url()]);
+        unpack(&release.join("postgres.tar.gz"), broker.folder());
+        postgres.restore(&std::fs::read_to_string(broker.folder().join("dump.sql")).unwrap());
+        check(site, broker).await;
+    }
+}
+
+fn releases() -> Vec<PathBuf> {
     let fixtures = repository().join("integration-tests/fixtures");
-    if std::env::var_os("WAYPOST_WRITE_FIXTURES").is_some() {
-        write_fixtures(&fixtures.join(env!("CARGO_PKG_VERSION"))).await;
-    }
-    let releases: Vec<_> = fs::read_dir(fixtures).unwrap().flatten().collect();
-    assert!(!releases.is_empty());
-    for release in releases {
-        let site = Site::start();
-        let mut broker = site.unstarted_broker("A", &[]);
-        fs::create_dir(broker.data()).unwrap();
-        let store = broker.data().join("sales.A.sqlite");
-        fs::copy(release.path().join("store.sqlite"), store).unwrap();
-        broker.start();
-        check(&site, &broker).await;
-
-        let (site, database) = (Site::start(), Postgres::start());
-        database.sql(&fs::read_to_string(release.path().join("store.sql")).unwrap());
-        let broker = site.broker_with("A", &[&format!("-Durl={}", database.url())]);
-        check(&site, &broker).await;
-    }
-}
-
-async fn write_fixtures(folder: &Path) {
-    fs::create_dir_all(folder).unwrap();
-    let broker = filled(&[]).await;
-    fs::copy(
-        broker.data().join("sales.A.sqlite"),
-        folder.join("store.sqlite"),
-    )
-    .unwrap();
-    let database = Postgres::start();
-    filled(&[&format!("-Durl={}", database.url())]).await;
-    fs::write(folder.join("store.sql"), database.dump()).unwrap();
-}
-
-async fn connect(broker: &Server) -> Connection {
-    let factory = ConnectionFactory::new(broker.amqp()).client_id("shop");
-    factory.connect().await.unwrap()
-}
-
-/// A stopped broker whose store has most kinds of row.
-async fn filled(arguments: &[&str]) -> Server {
-    let site = Site::start();
-    let mut broker = site.broker_with("A", &[arguments, &["-DQueues=orders"]].concat());
-    let window = format!("duplicateWindow={CENTURY}");
-    site.jmadmin(&["set", "orders", &window, "maxMessages=777"])
-        .succeeds();
-    let (connection, prices) = (connect(&broker).await, Destination::topic("prices"));
-    let subscriber = connection.consumer(&prices).durable("all").await.unwrap();
-    subscriber.close().await.unwrap();
-    connection.send(&prices, "price").await.unwrap();
-    for message in [
-        Message::from("consumed").with_duplicate_key("once"),
-        Message::from("failed once"),
-        Message::from("plain").with_property("crates", 2),
-        Message::from("delayed").with_delay(Duration::from_secs(100 * 365 * 86_400)),
-    ] {
-        connection.send("orders", message).await.unwrap();
-    }
-    let mut consumer = connection.consumer("orders").limit(2).await.unwrap();
-    consumer
-        .receive()
-        .await
+    let paths = fixtures
+        .read_dir()
         .unwrap()
-        .acknowledge()
-        .await
-        .unwrap();
-    consumer.receive().await.unwrap().fail().await.unwrap();
-    consumer.close().await.unwrap();
-    let urgent = Message::from("urgent").with_priority(9);
-    connection.send("orders", urgent).await.unwrap();
-    connection.close().await.unwrap();
-    broker.stop();
-    broker
+        .map(|entry| entry.unwrap().path());
+    let releases: Vec<_> = paths.filter(|path| path.is_dir()).collect();
+    assert!(releases.contains(&fixtures.join("0.1.0")));
+    releases
 }
 
-async fn check(site: &Site, broker: &Server) {
-    assert!(site.jmadmin(&["set", "orders"]).succeeds().contains("777"));
-    let connection = connect(broker).await;
-    let repeat = Message::from("repeat").with_duplicate_key("once");
-    connection.send("orders", repeat).await.unwrap();
-    connection.send("orders", "new").await.unwrap();
-    let mut consumer = connection.consumer("orders").await.unwrap();
-    for text in ["urgent", "failed once", "plain", "new"] {
-        let delivery = in_time("a stored message", consumer.receive())
-            .await
-            .unwrap();
-        assert_eq!(delivery.text().unwrap(), text);
-        assert_eq!(delivery.is_redelivered(), text == "failed once");
-        drop(delivery.acknowledge());
-    }
-    assert_eq!(
-        site.jmadmin(&["--json", "list", "orders"]).json()[0]["delayed"],
-        1
+fn unpack(archive: &Path, into: &Path) {
+    std::fs::create_dir_all(into).unwrap();
+    Process::run(
+        Command::new("tar")
+            .arg("-xzf")
+            .arg(archive)
+            .arg("-C")
+            .arg(into),
+    )
+    .succeeds();
+}
+
+async fn check(mut site: Site, mut broker: Server) {
+    site.locator.start();
+    site.naming.start();
+    // Before the broker starts, for it would refill an empty naming service.
+    let prices = site.lookup("sales/MQueues/prices").unwrap();
+    assert_eq!([&prices["kind"], &prices["server"]], ["topic", "A"]);
+
+    broker.start();
+    let factory = ConnectionFactory::new(broker.amqp()).client_id("shop");
+    let connection = factory.connect().await.unwrap();
+    drain_numbers(&connection, "orders", 10..110).await;
+    in_time("the stored messages", check_messages(&connection)).await;
+
+    assert_eq!(site.listed("later")["delayed"], 1);
+    let factories = site.jmadmin(&["factory", "list"]).succeeds();
+    assert!(factories.contains("batch"), "{factories}");
+}
+
+async fn check_messages(connection: &Connection) {
+    let take = async |queue: &str| {
+        let mut consumer = connection.consumer(queue).limit(1).await.unwrap();
+        let delivery = consumer.receive().await.unwrap();
+        let message = delivery.message().clone();
+        delivery.acknowledge();
+        consumer.close().await.unwrap();
+        message
+    };
+    let large = take("large").await.bytes().unwrap();
+    assert!(
+        large
+            .iter()
+            .copied()
+            .eq((0..1_000_000).map(|at| (at % 251) as u8))
     );
-    let subscriber = connection
-        .consumer(Destination::topic("prices"))
-        .durable("all");
-    let price = in_time("the price", subscriber.await.unwrap().receive()).await;
-    assert_eq!(price.unwrap().text().unwrap(), "price");
+    assert_eq!(take("later").await.text().unwrap(), "due");
+
+    connection.send("inbox", "forwarded").await.unwrap();
+    assert_eq!(take("outbox").await.text().unwrap(), "forwarded");
+
+    let repeat = Message::from("repeat").with_duplicate_key("order 7");
+    connection.send("keyed", repeat).await.unwrap();
+    connection.send("keyed", "next").await.unwrap();
+    for expected in ["urgent", "original", "next"] {
+        assert_eq!(take("keyed").await.text().unwrap(), expected);
+    }
+
+    // It has two strikes, and its queue a live `redeliveryLimit` of two.
+    let mut struck = connection.consumer("struck").await.unwrap();
+    let poison = struck.receive().await.unwrap();
+    assert!(poison.delivery_count() >= 2);
+    poison.fail();
+    let dead = take("SYSTEM_DEADMESSAGES_QUEUE").await;
+    assert_eq!(dead.text().unwrap(), "poison");
+
+    let subscription = connection.consumer(Destination::topic("prices"));
+    let subscription = subscription.durable("dear").selector("price > 1");
+    let mut subscription = subscription.await.unwrap();
+    for expected in ["lemons 2", "lemons 3"] {
+        let delivery = subscription.receive().await.unwrap();
+        assert_eq!(delivery.text().unwrap(), expected);
+    }
 }

@@ -97,6 +97,14 @@ impl Postgres {
         dump.lines().filter(is_sql).collect::<Vec<_>>().join("\n") + "\n"
     }
 
+    /// Runs what [`Self::dump`] gave, which may be too long for [`Self::sql`].
+    pub fn restore(&self, dump: &str) {
+        run(self
+            .client("psql")
+            .args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", DATABASE, "-f"])
+            .arg(self.write_private("dump.sql", dump)));
+    }
+
     /// Restarts with TLS, and from then on refuses connections without it.
     pub fn require_tls(&mut self, certificate_pem: &str, key_pem: &str) {
         self.write_private("data/server.crt", certificate_pem);
