@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use waypost_broker::{Mode, Options, Server};
+use waypost_broker::{Error, Mode, Options, Server};
 use waypost_program::cli::{self, ServerFlags};
 use waypost_program::lifecycle::stop_signal;
 use waypost_program::logs;
-use waypost_settings::{Settings, Sources};
+use waypost_settings::{Settings, Sources, StoreLocation};
+
+/// Each start waits for the database, so only losing it again in mid-start uses up another.
+const MAX_STARTS: u32 = 5;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -116,7 +119,19 @@ async fn serve(arguments: Arguments, settings: Settings) -> anyhow::Result<()> {
     options.naming = arguments.ns;
     options.replace = arguments.replace;
     options.insecure = arguments.server.insecure;
-    let Some(server) = Server::start(options, stop.clone()).await? else {
+    let mut attempts = 1;
+    let (started, stop) = loop {
+        // A start that fails cancels its token.
+        let attempt = stop.child_token();
+        match Server::start(options.clone(), attempt.clone()).await {
+            Err(error) if attempts < MAX_STARTS && has_lost_database(&options, &error) => {
+                tracing::warn!("starting again: {error}");
+                attempts += 1;
+            }
+            outcome => break (outcome?, attempt),
+        }
+    };
+    let Some(server) = started else {
         return Ok(());
     };
     let announced = server
@@ -127,4 +142,10 @@ async fn serve(arguments: Arguments, settings: Settings) -> anyhow::Result<()> {
     }
     server.stop().await?;
     Ok(announced?)
+}
+
+fn has_lost_database(options: &Options, error: &anyhow::Error) -> bool {
+    let is_outage = matches!(error.downcast_ref(), Some(Error::Unavailable(_)))
+        || (error.downcast_ref()).is_some_and(waypost_store::Error::is_transient);
+    is_outage && matches!(options.settings.store, StoreLocation::Postgres(_))
 }

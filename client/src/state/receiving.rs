@@ -426,7 +426,11 @@ impl State {
             self.doom_transaction(link.session, &error);
             return Err(error);
         }
-        link.ensure_usable("consumer").map(|()| None)
+        let (session, usable) = (link.session, link.ensure_usable("consumer"));
+        if let (Err(error), Outcome::Accepted) = (&usable, outcome) {
+            self.doom_transaction(session, error);
+        }
+        usable.map(|()| None)
     }
 
     /// Accepts every held message.

@@ -10,6 +10,9 @@ use super::links::Phase;
 use super::{Key, Purpose, State, after, reason};
 use crate::{Destination, Error, ErrorKind, Result};
 
+const RESEND_REFUSED: &str =
+    "the message may have arrived before the connection broke, and sending it again failed";
+
 pub(crate) struct Outgoing {
     link: Key,
     head: Vec<u8>,
@@ -21,6 +24,8 @@ pub(crate) struct Outgoing {
     deadline: u64,
     /// A broker may have it.
     attempted: bool,
+    /// It went out on an earlier transport too, of whose fate the present broker knows nothing.
+    is_resent: bool,
 }
 
 impl Outgoing {
@@ -39,6 +44,7 @@ impl Outgoing {
             order: 0,
             deadline: 0,
             attempted: false,
+            is_resent: false,
         }
     }
 }
@@ -149,7 +155,7 @@ impl State {
                 self.options.trace(format_args!(
                     "sending {bytes} bytes as delivery {delivery_id}"
                 ));
-                sent.attempted = true;
+                sent.is_resent = std::mem::replace(&mut sent.attempted, true);
                 session.unsettled.insert(delivery_id, sent);
                 if let Some(transaction) = &mut session.transaction {
                     transaction.touched = true;
@@ -202,7 +208,11 @@ impl State {
                 && let Some((&delivery_id, _)) = session.unsettled.range(span.clone()).next()
                 && let Some(outgoing) = session.unsettled.remove(&delivery_id)
             {
-                self.finish_send(outgoing, result.clone());
+                let result = result.clone().map_err(|error| match outgoing.is_resent {
+                    true => error.leading_to(ErrorKind::InDoubt, RESEND_REFUSED),
+                    false => error,
+                });
+                self.finish_send(outgoing, result);
             }
         }
         self.on_coordinator_answer(key, range, outcome, result);
@@ -247,7 +257,8 @@ impl State {
     fn give_up(&mut self, outgoing: Outgoing, cause: &Error) {
         // A broker that ends a link with a reason has refused what it had not answered.
         let refused = cause.condition().is_some() && cause.kind() != ErrorKind::ConnectionLost;
-        let error = match outgoing.attempted && !refused && cause.kind() != ErrorKind::RolledBack {
+        let is_in_doubt = outgoing.is_resent || (outgoing.attempted && !refused);
+        let error = match is_in_doubt && cause.kind() != ErrorKind::RolledBack {
             true => cause.leading_to(
                 ErrorKind::InDoubt,
                 "the message may or may not have arrived",

@@ -46,6 +46,8 @@ impl Client {
                     .sessions
                     .get_mut(&link.session)
                     .filter(|_| scope.gateway.held_by(outgoing.consumer) > 0)
+                    // A client that did not ask for this may yet acknowledge them in a transaction.
+                    .filter(|session| !session.is_transacted || ending != Ending::Dismissed)
                 {
                     session.unsettled.retain(|_, delivery| delivery.link != id);
                 }

@@ -240,6 +240,12 @@ impl Client {
                 ..
             }) = self.links.get_mut(&link)
             else {
+                // The message is no longer this client's, so its outputs must not commit without it.
+                if let (Ok(Some(transaction)), Some(Outcome::Accepted)) = (&transaction, outcome) {
+                    let text = "a consumer of the transaction was detached";
+                    let fault = FaultKind::RolledBack.because(text);
+                    scope.gateway.doom(*transaction, &fault);
+                }
                 continue;
             };
             let mut settlement = outcome.map_or(outgoing.default_settlement, settlement_for);
