@@ -23,6 +23,9 @@ use crate::domain::{Domain, SERVERS};
 use crate::stock;
 use crate::traffic::Traffic;
 
+/// The other lanes are priorities.
+pub const NON_PERSISTENT_LANE: u8 = 10;
+
 struct Client {
     name: String,
     connection: Connection,
@@ -176,7 +179,11 @@ impl Client {
             0 => (plain.with_priority(8), true, Some(8)),
             1 => (plain.with_delay(moment), true, None),
             2 => (plain.with_time_to_live(moment), false, Some(4)),
-            3 => (plain.with_persistence(false), false, Some(14)),
+            3 => (
+                plain.with_persistence(false),
+                false,
+                Some(NON_PERSISTENT_LANE),
+            ),
             _ => (plain, true, Some(4)),
         };
         let destination = producer.destination().expect("a named destination");

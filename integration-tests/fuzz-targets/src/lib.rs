@@ -1,7 +1,6 @@
 //! A fuzz target for each parser that we wrote. `fuzz/run` runs them under libFuzzer.
 //!
-//! They are in the main workspace so that its tests run each on its seeds, and on the inputs under
-//! `findings/TARGET` that once made it fail.
+//! They are in the main workspace so that its tests run each on its seeds.
 
 mod conversations;
 mod datagrams;

@@ -306,7 +306,11 @@ impl<'a> Facts<'a> {
             let lane = self
                 .sends
                 .get(message)
-                .filter(|send| self.fate_of_send(send) == Fate::Done)
+                .filter(|send| match send.transaction {
+                    // The messages of a transaction in doubt appear only when it is decided.
+                    Some(transaction) => self.told.get(transaction) == Some(&Fate::Done),
+                    None => send.fate == Fate::Done,
+                })
                 .and_then(|send| send.lane);
             let Some(lane) = lane.filter(|_| {
                 self.subscriptions
@@ -459,6 +463,16 @@ mod tests {
             ]
         });
         assert_eq!(broken(twice.concat()), [Rule::ConsumedOnce]);
+    }
+
+    #[test]
+    fn only_a_transaction_in_doubt_may_be_overtaken() {
+        let overtaken = |fate| {
+            let sends = vec![sent(0, Some("t")), discharged("t", fate)];
+            broken([sends, consumed(1).into(), consumed(0).into()].concat())
+        };
+        assert_eq!(overtaken(Fate::Unknown), []);
+        assert_eq!(overtaken(Fate::Done), [Rule::OrderHolds]);
     }
 
     #[test]
