@@ -65,7 +65,10 @@ async fn a_refusal_that_was_lost_is_not_taken_for_a_duplicate() {
     forwarder.cut();
     forwarder.restore();
 
-    fails(ErrorKind::LimitExceeded, too_large).await;
+    // The client never heard the first answer, so it cannot know that this one is the same.
+    let sentence = fails(ErrorKind::InDoubt, too_large).await;
+    assert!(sentence.contains("`maxBytes`"), "{sentence}");
+    assert_eq!(stage.figure("small", "depth"), 2);
     done(fits).await;
 }
 
