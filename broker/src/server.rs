@@ -227,7 +227,7 @@ impl Server {
         serve_http(broker, http);
 
         if self.join(options).await? {
-            directory.first_refill().await;
+            tokio::join!(directory.end_former_leases(), directory.first_refill());
             directory.registration_recorded().await;
         }
         if options.replace {

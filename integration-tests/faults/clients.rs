@@ -24,7 +24,7 @@ use crate::stock;
 use crate::traffic::Traffic;
 
 /// The other lanes are priorities.
-pub const NON_PERSISTENT_LANE: u8 = 10;
+const NON_PERSISTENT_LANE: u8 = 10;
 
 struct Client {
     name: String,

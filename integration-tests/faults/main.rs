@@ -9,7 +9,7 @@ mod stock;
 mod strike;
 mod traffic;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -81,7 +81,7 @@ fn main() -> ExitCode {
     failures.extend(panicked.map(|(name, _)| format!("{name} panicked")));
     failures.extend(traffic.complaints());
     failures.extend(idle_clients(&history));
-    let violations = waypost_history::check(&without_non_persistent_repeats(&history));
+    let violations = waypost_history::check(&history);
     failures.extend(violations.iter().map(ToString::to_string));
     logs.extend(stock.logs());
     logs.push(("harness".into(), traffic.log()));
@@ -99,33 +99,6 @@ fn main() -> ExitCode {
         evidence.display()
     );
     ExitCode::from(u8::from(!failures.is_empty()))
-}
-
-/// A home that fails forgets its non-persistent messages, so it takes a resend of one for new.
-fn without_non_persistent_repeats(history: &[Record]) -> Vec<Record> {
-    let (mut non_persistent, mut seen) = (BTreeSet::new(), BTreeSet::new());
-    for record in history {
-        if let Record::Sent {
-            message,
-            lane: Some(clients::NON_PERSISTENT_LANE),
-            ..
-        } = record
-        {
-            non_persistent.insert(message);
-        }
-    }
-    let counts = history.iter().filter(|record| match record {
-        Record::Received {
-            message,
-            subscription,
-            ..
-        } if non_persistent.contains(message) => seen.insert((message, subscription)),
-        Record::Acknowledged { message, .. } | Record::Dead { message, .. } => {
-            !non_persistent.contains(message)
-        }
-        _ => true,
-    });
-    counts.cloned().collect()
 }
 
 /// A history in which a kind of client did nothing would pass for the wrong reason.

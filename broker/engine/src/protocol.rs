@@ -347,6 +347,8 @@ impl Traits {
     pub const DROP_WHEN_EXPIRED: u8 = 1 << 4;
     pub const NOTIFY_WHEN_EXPIRED: u8 = 1 << 5;
     pub const SILENT_WHEN_EXPIRED: u8 = 1 << 6;
+    /// On its way to the owner only: an earlier attempt to send it may have arrived.
+    pub const RESEND: u8 = 1 << 7;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

@@ -15,7 +15,7 @@ pub struct Counters {
     pub expired: u64,
     pub dead: u64,
     pub duplicates: u64,
-    /// Purged, or non-persistent and dropped on overflow.
+    /// Purged, or non-persistent and dropped: on overflow, or lest a resend repeat it.
     pub dropped: u64,
 }
 

@@ -73,6 +73,26 @@ impl Directory {
         self.neighbours.known.borrow().store == self.config.store_id
     }
 
+    /// A store that admits one broker proves every other run of its server dead, so nobody should be
+    /// sent to one while its lease lasts. If this fails, the lease still ends by itself.
+    pub(crate) async fn end_former_leases(&self) {
+        if self.cluster.is_some() || !self.was_registered() {
+            return;
+        }
+        let ending = async {
+            let name = Name::server(&self.config.domain, &self.config.server)?;
+            for broker in self.naming.resolve_now(&name).await?.brokers {
+                if broker.id != self.config.broker.to_string() {
+                    self.naming.end_lease(&broker.id).await?;
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        if let Err(error) = ending.await {
+            tracing::debug!("a former run may stay listed until its lease ends: {error}");
+        }
+    }
+
     /// Returns once the store knows that it is registered.
     pub(crate) async fn registration_recorded(&self) {
         let mut known = self.neighbours.known.subscribe();

@@ -16,6 +16,7 @@ mod messages;
 mod metrics;
 mod names;
 mod openapi;
+mod overview;
 mod peers;
 mod relocation;
 mod route;

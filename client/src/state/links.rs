@@ -209,15 +209,22 @@ impl State {
         if let (Some(ours), Some(current)) = (link.address_mut(), address) {
             *ours = current;
         }
+        let mut attach = link.attach.clone();
+        if let Purpose::Send(sender) = &link.purpose
+            && let resends @ 1.. = sender.resends()
+        {
+            attach
+                .properties
+                .insert("waypost:resends", waypost_wire::Value::Ulong(resends));
+        }
         let attached = session
             .wire
             .map_or_else(|| self.wire.begin(), Ok)
             .and_then(|session_id| {
                 session.wire = Some(session_id);
                 self.by_wire_session.insert(session_id, link.session);
-                self.options
-                    .trace(format_args!("sending {:?}", link.attach));
-                self.wire.attach(session_id, link.attach.clone())
+                self.options.trace(format_args!("sending {attach:?}"));
+                self.wire.attach(session_id, attach)
             });
         Some(attached.map(|id| {
             link.phase = Phase::Attaching(id);

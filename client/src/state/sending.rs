@@ -70,6 +70,12 @@ impl Sender {
             unreported: None,
         }
     }
+
+    /// How many of the messages that go out first a broker may have already.
+    pub(super) fn resends(&self) -> u64 {
+        let attempted = self.queue.iter().take_while(|outgoing| outgoing.attempted);
+        attempted.count() as u64
+    }
 }
 
 impl State {

@@ -27,7 +27,6 @@ class Domain:
         }
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.urls: dict[str, str] = {}
-        self.http_urls: dict[str, str] = {}
         self.names = itertools.count()
         self.naming = ""
 
@@ -40,10 +39,8 @@ class Domain:
 
     def start_broker(self, name: str) -> None:
         listen = self.urls.get(name, ANY_PORT).removeprefix("amqp://")
-        http = self.http_urls.get(name, ANY_PORT).removeprefix("http://")
-        flags = ["--domain", "sales", "--listen", listen, "--http", http]
-        ready = self.serve(name, "jmserv", *flags, name)
-        self.urls[name], self.http_urls[name] = ready["amqp"], ready["http"]
+        flags = ["--domain", "sales", "--listen", listen, "--http", ANY_PORT]
+        self.urls[name] = self.serve(name, "jmserv", *flags, name)["amqp"]
 
     def serve(self, name: str, program: str, *arguments: str) -> dict[str, str]:
         ready = self.folder / f"{name}.json"

@@ -57,7 +57,7 @@ pub(crate) fn compose(
     message
         .application_properties
         .insert("size", Value::Ulong(size as u64));
-    // A group waits behind its delayed redeliveries, and a crash may lose or repeat a non-persistent message.
+    // A group waits behind its delayed redeliveries, and a crash may lose a non-persistent message.
     let lane = (!is_delayed && !is_transient && !has_group).then_some(message.header.priority);
     let record = Record::Sent {
         message: id.clone(),
@@ -72,7 +72,6 @@ pub(crate) fn compose(
 pub(crate) struct Opened {
     pub id: MessageId,
     pub is_redelivered: bool,
-    pub is_persistent: bool,
     /// The subscription in which it died.
     pub died_in: Option<String>,
 }
@@ -99,7 +98,6 @@ pub(crate) fn open(bytes: &Bytes) -> Option<Opened> {
     is_intact.then_some(Opened {
         id,
         is_redelivered: message.header.delivery_count > 0,
-        is_persistent: message.header.durable,
         died_in,
     })
 }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use waypost_client::{Acknowledge, Connection, Destination, ErrorKind};
+use waypost_client::{Acknowledge, Connection, Destination, ErrorKind, Message};
 use waypost_integration_tests::{
     Forwarder, Site, drain_numbers, expect_numbers, in_time, send_numbers, wait_until,
 };
@@ -122,5 +122,35 @@ async fn transaction_whose_consumer_the_broker_detached_does_not_commit() {
         let error = in_time("the commit", commit).await.unwrap().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::RolledBack, "{error}");
         assert_eq!(site.listed("copies")["depth"], 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn non_persistent_message_is_not_repeated_by_a_resend_after_a_crash() {
+    for is_at_gateway in [false, true] {
+        let site = Site::start();
+        let (mut home, link) = site.broker_behind_forwarder("A", &["-DQueues=orders"]);
+        let gateway = site.broker("B");
+        let sender = match is_at_gateway {
+            true => gateway.connect().await,
+            false => Connection::open(&format!("amqp://{}", link.address()))
+                .await
+                .unwrap(),
+        };
+        let producer = sender.producer("orders").await.unwrap();
+        let fleeting = |text: &str| Message::from(text).with_persistence(false);
+        let mut consumer = home.connect().await.consumer("orders").await.unwrap();
+
+        link.swallow_replies();
+        let receipt = producer.send_pipelined(fleeting("0")).await.unwrap();
+        expect_numbers(&mut consumer, 0..1).await;
+        home.kill();
+        link.cut();
+        link.restore();
+        home.start();
+
+        in_time("the resend", receipt).await.unwrap();
+        producer.send(fleeting("1")).await.unwrap();
+        expect_numbers(&mut consumer, 1..2).await;
     }
 }

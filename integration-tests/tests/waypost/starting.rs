@@ -219,3 +219,20 @@ fn settings_are_checked_before_anything_starts() {
     jmserv(&["--standalone", "--ephemeral"]).fails_with(2, &["--ephemeral"]);
     jmserv(&[""]).fails_with(2, &["empty"]);
 }
+
+#[test]
+fn a_killed_broker_that_returns_on_other_ports_is_listed_once() {
+    let site = Site::start();
+    let other = site.broker("B");
+    let any_ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
+    let settings = ["-DQueues=orders", "-DleaseTimeout=60s"];
+    let mut broker = site.broker_with("A", &[&any_ports[..], &settings].concat());
+
+    broker.kill();
+    broker.start();
+
+    let binding = site.lookup("sales/MQueues/orders").unwrap();
+    assert_eq!(binding["endpoints"], json!([broker.ready()["amqp"]]));
+    let relayed = get(&format!("{}/v1/destinations/orders", other.http()));
+    assert_eq!(relayed.status, 200, "{relayed:?}");
+}

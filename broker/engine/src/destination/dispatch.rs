@@ -1,17 +1,14 @@
 //! Choosing the next message for each consumer, in turn.
 
-use bytes::Bytes;
-
 use super::consumer::{Consumer, Mode};
-use super::log::Lookup;
-use super::segment::Entry;
+use super::log::{Found, Lookup};
 use super::subscription::{ConsumerKey, Subscription, SubscriptionId};
 use super::{Alarm, Destination};
+use crate::Millis;
 use crate::context::Context;
-use crate::envelope::{self, DeadNote};
+use crate::envelope::{self};
 use crate::place::{PerLane, Place, Sequence};
-use crate::protocol::{Delivered, Delivery, Event, Tail, Traits};
-use crate::{Address, DEAD_QUEUE, Millis, millis};
+use crate::protocol::{Delivered, Delivery, Event, Traits};
 
 /// How many messages one pass may look at before other destinations get their turn.
 const STEPS_PER_PASS: u32 = 20_000;
@@ -20,7 +17,7 @@ const STEPS_PER_PASS: u32 = 20_000;
 const LOSSES_OF_A_SUSPECT: u32 = 2;
 const ALONE_MILLIS: Millis = 1000;
 
-enum Step {
+pub(super) enum Step {
     Delivered,
     /// The message was not for this consumer; look at the next.
     Passed,
@@ -29,15 +26,8 @@ enum Step {
     Nothing,
 }
 
-/// A message that is in memory.
-struct Found {
-    entry: Entry,
-    message: Bytes,
-    tail: Tail,
-}
-
 impl Found {
-    fn delivery(self, order: u64, count: u32) -> Delivery {
+    pub(super) fn delivery(self, order: u64, count: u32) -> Delivery {
         let Self {
             entry,
             message,
@@ -59,7 +49,7 @@ impl Found {
 }
 
 impl Consumer {
-    fn send(&mut self, key: ConsumerKey, delivery: Delivery, cx: &mut Context) {
+    pub(super) fn send(&mut self, key: ConsumerKey, delivery: Delivery, cx: &mut Context) {
         self.next_order += 1;
         self.sent_bytes += delivery.size;
         self.starved = false;
@@ -71,7 +61,11 @@ impl Consumer {
 }
 
 impl Subscription {
-    fn candidate(&mut self, consumer: &mut Consumer, visible: Sequence) -> Option<Place> {
+    pub(super) fn candidate(
+        &mut self,
+        consumer: &mut Consumer,
+        visible: Sequence,
+    ) -> Option<Place> {
         while let Some(stale) = consumer
             .reserved
             .first()
@@ -227,15 +221,7 @@ impl Destination {
             return Step::Nothing;
         };
         let found = match self.log.lookup(place.sequence(), cx) {
-            Lookup::Found {
-                entry,
-                message,
-                tail,
-            } => Found {
-                entry,
-                message,
-                tail,
-            },
+            Lookup::Found(found) => found,
             Lookup::Coming => return Step::Waiting,
             Lookup::Damaged => {
                 // It stays pending, so that it is neither delivered nor silently gone.
@@ -345,184 +331,6 @@ impl Destination {
             }
         }
         let delivery = found.delivery(consumer.next_order, count);
-        consumer.hold(delivery.claim(), id, cx.now.wall);
-        consumer.send(key, delivery, cx);
-        Step::Delivered
-    }
-
-    /// Serves a browser or the carrier of dead letters, and answers drains and barriers.
-    fn attend(&mut self, key: ConsumerKey, steps: &mut u32, cx: &mut Context) {
-        let mut exhausted = false;
-        while let Some(consumer) = self
-            .consumers
-            .get(&key)
-            .filter(|found| found.can_take(&self.hosted.settings))
-        {
-            let step = match consumer.mode {
-                Mode::Consume { .. } => break,
-                _ if *steps == 0 => {
-                    self.stirred
-                        .extend(consumer.subscription.or(self.bereaved.first().copied()));
-                    break;
-                }
-                Mode::Browse { .. } => self.browse(key, cx),
-                Mode::DeadLetters => self.carry_dead_letter(key, cx),
-            };
-            exhausted = matches!(step, Step::Nothing);
-            if matches!(step, Step::Waiting | Step::Nothing) {
-                break;
-            }
-            *steps -= 1;
-        }
-        let visible = self.visible_below();
-        let Some(consumer) = self.consumers.get_mut(&key) else {
-            return;
-        };
-        let Some(seat) = consumer.seat else { return };
-        if let (Mode::Consume { .. }, Some(subscription)) = (
-            &consumer.mode,
-            consumer
-                .subscription
-                .and_then(|id| self.subscriptions.get_mut(&id)),
-        ) {
-            exhausted = subscription.awaited.is_empty()
-                && subscription.candidate(consumer, visible).is_none();
-            let unsent = subscription
-                .ready
-                .oldest()
-                .map_or(Sequence::MAX, Place::sequence);
-            let passed = consumer
-                .barriers
-                .extract_if(.., |(_, sequence)| *sequence <= unsent);
-            cx.events
-                .extend(passed.map(|(token, _)| (seat, Event::BarrierPassed(key.id, token))));
-        }
-        let is_done = exhausted || !consumer.wants_more(&self.hosted.settings);
-        if let Some(token) = consumer.drain.take_if(|_| is_done) {
-            consumer.order_limit = consumer.next_order;
-            cx.events.push((seat, Event::Drained(key.id, token)));
-        }
-        let is_browsing = matches!(consumer.mode, Mode::Browse { .. }) && consumer.credit() > 0;
-        if is_browsing || consumer.drain.is_some() || !consumer.barriers.is_empty() {
-            self.attentive.insert(key);
-        }
-    }
-
-    fn browse(&mut self, key: ConsumerKey, cx: &mut Context) -> Step {
-        let visible = self.visible_below();
-        let Some(consumer) = self.consumers.get_mut(&key) else {
-            return Step::Nothing;
-        };
-        let subscription = consumer
-            .subscription
-            .and_then(|id| self.subscriptions.get(&id));
-        let (Mode::Browse { cursors, selector }, Some(subscription)) =
-            (&mut consumer.mode, subscription)
-        else {
-            return Step::Nothing;
-        };
-        let Some(place) = subscription.pending.first_between(cursors, visible) else {
-            return Step::Nothing;
-        };
-        let lookup = if subscription.is_waiting(place) {
-            self.log.lookup(place.sequence(), cx)
-        } else {
-            Lookup::Damaged
-        };
-        if matches!(lookup, Lookup::Coming) {
-            return Step::Waiting;
-        }
-        cursors[place.lane()] = place.sequence() + 1;
-        let Lookup::Found {
-            entry,
-            message,
-            tail,
-        } = lookup
-        else {
-            return Step::Passed;
-        };
-        let count = subscription.delivery_count(place);
-        if entry.traits.has_expired(cx.now.wall)
-            || selector
-                .as_ref()
-                .is_some_and(|selector| !envelope::matches(selector, &message, count))
-        {
-            return Step::Passed;
-        }
-        let delivery = Found {
-            entry,
-            message,
-            tail,
-        }
-        .delivery(consumer.next_order, count);
-        consumer.send(key, delivery, cx);
-        Step::Delivered
-    }
-
-    fn carry_dead_letter(&mut self, key: ConsumerKey, cx: &mut Context) -> Step {
-        let visible = self.visible_below();
-        let Some(consumer) = self.consumers.get_mut(&key) else {
-            return Step::Nothing;
-        };
-        // One message can die in several subscriptions, but a consumer holds a place only once.
-        let next = self
-            .bereaved
-            .iter()
-            .filter_map(|id| self.subscriptions.get(id))
-            .find_map(|subscription| {
-                let is_free = |place: &Place| {
-                    place.sequence() < visible
-                        && !subscription.held.contains(*place)
-                        && !consumer.held.contains_key(place)
-                        && !consumer.shunned.contains(*place)
-                };
-                Some((subscription.id, subscription.dead.iter().find(is_free)?))
-            });
-        let Some((id, place)) = next else {
-            return Step::Nothing;
-        };
-        let mut found = match self.log.lookup(place.sequence(), cx) {
-            Lookup::Found {
-                entry,
-                message,
-                tail,
-            } => Found {
-                entry,
-                message,
-                tail,
-            },
-            Lookup::Coming => return Step::Waiting,
-            Lookup::Damaged => {
-                consumer.shunned.insert(place);
-                return Step::Passed;
-            }
-        };
-        let Some(subscription) = self.subscriptions.get_mut(&id) else {
-            return Step::Nothing;
-        };
-        let settings = &self.hosted.settings;
-        let death = subscription
-            .history
-            .get(&place)
-            .and_then(|history| history.death);
-        let note = DeadNote {
-            origin: self.hosted.address.to_string(),
-            subscription: (subscription.definition.handle != super::Handle::Queue)
-                .then(|| subscription.label()),
-            reason: death.map_or("unknown", |death| death.reason()),
-            count: subscription.delivery_count(place),
-            time: cx.now.wall,
-            expiry: settings
-                .dead_time_to_live
-                .map(|lifetime| cx.now.wall + millis(lifetime)),
-            dead_queue: settings
-                .dead_queue
-                .clone()
-                .unwrap_or_else(|| Address::system(DEAD_QUEUE, &cx.config).to_string()),
-        };
-        found.message = envelope::as_dead_letter(&found.message, &note);
-        subscription.held.insert(place);
-        let delivery = found.delivery(consumer.next_order, 0);
         consumer.hold(delivery.claim(), id, cx.now.wall);
         consumer.send(key, delivery, cx);
         Step::Delivered

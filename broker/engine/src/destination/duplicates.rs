@@ -26,7 +26,7 @@ const COMMITS_KEPT_MILLIS: Millis = 600_000;
 const MAX_RUNS: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Numbers {
+pub(super) struct Numbers {
     /// Inclusive, ascending and apart.
     runs: Vec<(u64, u64)>,
     last_used: Millis,
@@ -34,6 +34,9 @@ struct Numbers {
     is_session: bool,
     #[serde(skip)]
     stored: bool,
+    /// A first attempt has come in this activation, so all later resends are of sends made in it.
+    #[serde(skip)]
+    pub has_sent_afresh: bool,
 }
 
 impl Numbers {
@@ -92,6 +95,12 @@ impl Duplicates {
         self.numbers.contains_key(&series)
     }
 
+    pub fn has_sent_afresh(&self, series: Series) -> bool {
+        self.numbers
+            .get(&series)
+            .is_some_and(|numbers| numbers.has_sent_afresh)
+    }
+
     pub fn has_number(&self, series: Series, number: u64) -> bool {
         let runs = self
             .numbers
@@ -104,13 +113,19 @@ impl Duplicates {
     }
 
     /// With `lasting`, the record commits with the message.
-    pub fn add_number(&mut self, numbering: Numbering, lasting: bool, wall: Millis) {
+    pub fn add_number(
+        &mut self,
+        numbering: Numbering,
+        lasting: bool,
+        wall: Millis,
+    ) -> &mut Numbers {
         let numbers = self.numbers.entry(numbering.series).or_default();
         numbers.insert(numbering.from.min(numbering.number), numbering.number);
         numbers.last_used = wall;
         if lasting {
             self.changed_numbers.insert(numbering.series);
         }
+        numbers
     }
 
     pub fn add_commit(&mut self, transaction: TransactionId, wall: Millis) {
@@ -126,10 +141,8 @@ impl Duplicates {
             },
             true,
             wall,
-        );
-        self.numbers
-            .entry(series)
-            .and_modify(|numbers| numbers.is_session = true);
+        )
+        .is_session = true;
     }
 
     /// Records that a client has been told that this did not commit, which must stay true after a restart.

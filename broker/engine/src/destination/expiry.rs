@@ -3,7 +3,7 @@
 use waypost_rows::{Kind, Page, Read};
 use waypost_settings::Overflow;
 
-use super::log::Lookup;
+use super::log::{Found, Lookup};
 use super::segment::{Entry, Index};
 use super::subscription::{Death, SubscriptionId};
 use super::{Destination, Reading};
@@ -159,7 +159,8 @@ impl Destination {
                     .ready
                     .oldest()
                     .filter(|place| place.sequence() < visible)
-                && let Lookup::Found { entry, tail, .. } = self.log.lookup(oldest.sequence(), cx)
+                && let Lookup::Found(Found { entry, tail, .. }) =
+                    self.log.lookup(oldest.sequence(), cx)
             {
                 if entry.traits.is_persistent() {
                     self.kill(

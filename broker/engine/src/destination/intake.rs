@@ -213,8 +213,12 @@ impl Destination {
         if facts.tail.chunks == 0 {
             self.abandon_upload(seat, producer, cx);
         }
+        let is_resend = facts.traits.has(Traits::RESEND);
+        facts.traits.flags &= !Traits::RESEND;
         if let Guard::Numbered(numbering) = guard
-            && let Some(verdict) = self.judge_duplicate(&facts, numbering, cx)
+            && let Some(verdict) = self
+                .judge_duplicate(&facts, numbering, cx)
+                .or_else(|| self.judge_forgotten(&facts, numbering, is_resend, cx))
         {
             self.abandon_upload(seat, producer, cx);
             return verdict;
@@ -277,7 +281,8 @@ impl Destination {
             }
         };
         self.duplicates
-            .add_number(numbering, must_sync, cx.now.wall);
+            .add_number(numbering, must_sync, cx.now.wall)
+            .has_sent_afresh |= !is_resend;
         Verdict::Accept(if must_sync {
             cx.writer.hurry()
         } else {
@@ -319,6 +324,27 @@ impl Destination {
         }
         self.state.counters.duplicates += 1;
         Some(Verdict::Accept(self.commit_covering_changes(true, cx)))
+    }
+
+    /// A crash takes the numbers of non-persistent messages with it, so one that is sent again may
+    /// have been delivered. It may be lost, but not repeated (Jakarta Messaging 3.1, section 7.7).
+    fn judge_forgotten(
+        &mut self,
+        facts: &Facts,
+        numbering: Numbering,
+        is_resend: bool,
+        cx: &Context,
+    ) -> Option<Verdict> {
+        let window = millis(self.hosted.settings.duplicate_window);
+        let may_be_forgotten = is_resend
+            && !facts.traits.is_persistent()
+            && self.state.forgot_at.saturating_add(window) > cx.now.wall
+            && !self.duplicates.has_sent_afresh(numbering.series);
+        may_be_forgotten.then(|| {
+            self.duplicates.add_number(numbering, false, cx.now.wall);
+            self.state.counters.dropped += 1;
+            Verdict::Accept(0)
+        })
     }
 
     fn judge_limits(

@@ -40,12 +40,15 @@ struct OpenSegment {
     must_store: bool,
 }
 
+/// A message that is in memory.
+pub(super) struct Found {
+    pub entry: Entry,
+    pub message: Bytes,
+    pub tail: Tail,
+}
+
 pub(super) enum Lookup {
-    Found {
-        entry: Entry,
-        message: Bytes,
-        tail: Tail,
-    },
+    Found(Found),
     /// It is being read.
     Coming,
     Damaged,
@@ -308,11 +311,11 @@ impl Log {
         };
         match &segment.content {
             Some(content) => match content.entry(sequence) {
-                Some(entry) => Lookup::Found {
+                Some(entry) => Lookup::Found(Found {
                     entry: *entry,
                     message: content.message(entry),
                     tail: segment.tail,
-                },
+                }),
                 None => Lookup::Damaged,
             },
             None if segment.damaged => Lookup::Damaged,

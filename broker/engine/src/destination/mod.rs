@@ -4,6 +4,7 @@
 //! commit ([`persist`]), and whatever was promised on the strength of them waits in `deferred`.
 
 mod attach;
+mod attend;
 mod consumer;
 mod dispatch;
 mod duplicates;

@@ -6,9 +6,9 @@ use waypost_rows::Kind;
 use super::log::Log;
 use super::subscription::{Subscription, SubscriptionId};
 use super::{Deferred, Destination};
-use crate::Counters;
 use crate::context::Context;
-use crate::writer::CommitNumber;
+use crate::writer::{CommitNumber, decode};
+use crate::{Counters, Millis};
 
 /// A destination's own row.
 #[derive(Default, Serialize, Deserialize)]
@@ -17,11 +17,23 @@ pub(super) struct State {
     /// It was handed over whole, so its non-persistent messages and non-durable subscriptions stand.
     pub handed_over: bool,
     pub counters: Counters,
+    /// When it was last loaded after losing what only memory had; 0 is never. In the row it follows
+    /// the other fields, and may be absent.
+    #[serde(skip)]
+    pub forgot_at: Millis,
     #[serde(skip)]
     pub saved_counters: Counters,
     /// Its last rows have been given to the writer.
     #[serde(skip)]
     pub closed: bool,
+}
+
+impl State {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (state, rest) = postcard::take_from_bytes(bytes).ok()?;
+        let forgot_at = decode(rest).unwrap_or(0);
+        Some(Self { forgot_at, ..state })
+    }
 }
 
 impl Subscription {
@@ -127,8 +139,8 @@ impl Destination {
         self.duplicates.write_changes(&self.log, cx);
         if std::mem::take(&mut self.state_changed) {
             self.state.saved_counters = self.state.counters;
-            cx.writer
-                .put_encoded(self.log.key(Kind::STATE, 0, 0), &self.state);
+            let row = (&self.state, self.state.forgot_at);
+            cx.writer.put_encoded(self.log.key(Kind::STATE, 0, 0), &row);
         }
         self.log.dirty = false;
         self.last_commit = cx.writer.gathering();

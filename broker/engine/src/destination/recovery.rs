@@ -128,7 +128,7 @@ impl Recovery {
             kind, major, minor, ..
         } = row.key;
         match kind {
-            Kind::STATE => destination.state = decode(&row.value)?,
+            Kind::STATE => destination.state = State::decode(&row.value)?,
             Kind::SUBSCRIPTION => {
                 let definition: Definition = decode(&row.value)?;
                 let selector = parse_selector(definition.terms.selector.as_deref()).ok()?;
@@ -277,6 +277,8 @@ impl Recovery {
         }
         if destination.state.identity == 0 {
             destination.state.identity = cx.config.broker.0.wrapping_add(cx.number()).max(1);
+        } else if !destination.state.handed_over {
+            destination.state.forgot_at = cx.now.wall;
         }
         destination.state.handed_over = false;
         destination.depth_level = destination

@@ -15,6 +15,7 @@ use crate::protocol::{Fault, FaultKind, SubscriptionTerms};
 use crate::{Access, Address, Creation};
 
 const PRODUCER_PROPERTY: &str = "waypost:producer";
+const RESENDS_PROPERTY: &str = "waypost:resends";
 const OUTCOME_PROPERTY: &str = "waypost:outcome-of";
 const DEAD_LETTERS: &str = "waypost:dead-letters";
 
@@ -135,9 +136,11 @@ impl Client {
             .properties
             .get(PRODUCER_PROPERTY)
             .and_then(Value::as_str);
+        let resends = attach.properties.get(RESENDS_PROPERTY);
         let incoming = Incoming::new(
             fixed,
             self.numbering(&attach.name, producer_name),
+            resends.and_then(Value::as_u64).unwrap_or(0),
             attach.rcv_settle_mode,
         );
         self.links.insert(

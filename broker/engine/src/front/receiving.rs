@@ -10,7 +10,7 @@ use super::client::{Client, Kind, Link};
 use super::reassembly::{Partial, Whole};
 use crate::envelope::{self, Envelope};
 use crate::gateway::{Label, Ticket};
-use crate::protocol::{CHUNK_BYTES, Fault, FaultKind, ProducerId, Series, TransactionId};
+use crate::protocol::{CHUNK_BYTES, Fault, FaultKind, ProducerId, Series, Traits, TransactionId};
 use crate::{Access, Address, TransactionPolicy};
 
 /// Credit follows the size of a link's messages, so that about this much is unanswered at most.
@@ -40,6 +40,8 @@ pub(super) struct Incoming {
     pub numbering: Numbering,
     /// The first number after the last that was refused here, without reaching an owner.
     pub floor: u64,
+    /// How many of the next messages were sent on an earlier connection too.
+    pub resends: u64,
     pub settles_first: bool,
     pub partial: Option<Box<Partial>>,
     pub unanswered: u64,
@@ -51,6 +53,7 @@ impl Incoming {
     pub fn new(
         fixed: Option<(ProducerId, Address)>,
         numbering: Numbering,
+        resends: u64,
         settle_mode: ReceiverSettleMode,
     ) -> Self {
         let settles_first = settle_mode == ReceiverSettleMode::First;
@@ -59,6 +62,7 @@ impl Incoming {
             anonymous: BTreeMap::new(),
             numbering,
             floor: 0,
+            resends,
             settles_first,
             partial: None,
             unanswered: 0,
@@ -236,6 +240,11 @@ impl Client {
         incoming.window = (WINDOW_BYTES / size.max(1))
             .clamp(*WINDOWS.start(), *WINDOWS.end())
             .min(incoming.window * 2);
+        let mut facts = envelope.facts;
+        if incoming.resends > 0 {
+            incoming.resends -= 1;
+            facts.traits.flags |= Traits::RESEND;
+        }
         let label = transaction.map_or_else(
             || incoming.label(&envelope, self.caller.user.as_deref()),
             Label::Transacted,
@@ -245,7 +254,6 @@ impl Client {
             .and_then(|()| {
                 let producer =
                     producer.map_or_else(|| self.producer_for(frame.link, &envelope, scope), Ok)?;
-                let mut facts = envelope.facts;
                 (facts.traits.origin, facts.refuse_duplicate) =
                     (self.origin, !self.policy.ignore_duplicates);
                 let head = if envelope.has_hop_state() {

@@ -4,7 +4,7 @@ use super::producer::{Producer, footprint};
 use super::{Gateway, Holder, Member, Notice};
 use crate::context::Context;
 use crate::millis;
-use crate::protocol::{Fault, FaultKind, Part, ProducerId};
+use crate::protocol::{Fault, FaultKind, Part, ProducerId, Traits};
 
 impl Gateway {
     pub(super) fn why_waiting(&self, producer: &Producer) -> Fault {
@@ -23,11 +23,12 @@ impl Gateway {
         let Some(producer) = self.producers.get_mut(&id) else {
             return;
         };
-        producer
-            .queue
-            .iter_mut()
-            .take(producer.sent)
-            .for_each(|outgoing| outgoing.is_in_doubt = true);
+        for outgoing in producer.queue.iter_mut().take(producer.sent) {
+            outgoing.is_in_doubt = true;
+            if let Part::Message(facts, _) = &mut outgoing.part {
+                facts.traits.flags |= Traits::RESEND;
+            }
+        }
         (producer.sent, producer.blocked) = (0, None);
     }
 

@@ -4,6 +4,7 @@
 //! or changes. It knows nothing of AMQP: the front calls it, and reads its [`Notice`]s.
 
 mod answering;
+mod closing;
 mod consumer;
 mod coordinator;
 mod errand;
@@ -13,6 +14,7 @@ mod producer;
 mod pursuit;
 mod redrive;
 mod route;
+mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +23,6 @@ use waypost_wire::LinkId;
 
 use self::consumer::Consumer;
 pub(crate) use self::consumer::{Ending, Wish};
-use self::coordinator::Transaction;
 use self::errand::Errand;
 use self::mirror::Mirror;
 pub(crate) use self::outflow::Next;
@@ -30,6 +31,7 @@ pub(crate) use self::producer::{Label, Ticket};
 use self::redrive::Redrive;
 pub(crate) use self::route::Want;
 use self::route::{LinkState, Route};
+use self::transaction::Transaction;
 use crate::collections::Map;
 use crate::context::{Context, Via};
 use crate::protocol::{

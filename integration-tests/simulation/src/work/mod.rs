@@ -1,0 +1,272 @@
+//! What clients do on a connection, and what they write down about it.
+
+mod receiving;
+mod sending;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use fastrand::Rng;
+use waypost_history::{Fate, MessageId, Record};
+use waypost_wire::{
+    Attach, Connection, Coordinator, Durability, Event, LinkId, Role, SessionId, Source, Target,
+    TargetKind, TxnId, Value,
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct Reading {
+    pub address: String,
+    pub subscription: String,
+    pub is_durable: bool,
+    pub selector: Option<String>,
+}
+
+pub(crate) enum Job {
+    /// Sends to these in turn, and resends what was unanswered after a reconnect.
+    Produce(Vec<&'static str>),
+    Consume(Reading),
+    /// For each message received, sends one to each of these in the same transaction.
+    Move(Reading, Vec<&'static str>),
+    CarryDeadLetters(Reading),
+}
+
+pub(crate) struct Surroundings<'a> {
+    pub wire: &'a mut Connection,
+    pub history: &'a mut Vec<Record>,
+    pub random: &'a mut Rng,
+    pub wall: u64,
+    pub steady: u64,
+    /// Faults are striking; before and after that, clients send nothing new and fail nothing.
+    pub is_stormy: bool,
+}
+
+struct Unanswered {
+    bytes: Bytes,
+    delivery: Option<u32>,
+    was_resent: bool,
+    record: Record,
+    sent_at: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transaction {
+    None,
+    Declaring(u32),
+    Open(TxnId),
+    /// With whether a commit was asked for.
+    Discharging(TxnId, u32, bool),
+    /// The connection went before the answer to a commit.
+    Unknown(TxnId),
+}
+
+#[derive(Default)]
+struct Links {
+    session: Option<SessionId>,
+    sender: Option<LinkId>,
+    receiver: Option<LinkId>,
+    control: Option<LinkId>,
+    inquiry: Option<LinkId>,
+    partial: Vec<u8>,
+    /// Received, and not yet dealt with.
+    inbox: Vec<(u32, Bytes)>,
+}
+
+pub(crate) struct Work {
+    pub name: String,
+    pub job: Job,
+    pub has_attached: bool,
+    connections: u64,
+    links: Links,
+    last_number: u64,
+    unanswered: BTreeMap<u64, Unanswered>,
+    transaction: Transaction,
+    transactions: u64,
+    /// The open transaction's sends, and when it asked to commit.
+    outputs: Vec<Record>,
+    discharged_at: u64,
+    dead_letters_seen: BTreeSet<(MessageId, String)>,
+}
+
+impl Work {
+    pub fn new(name: &str, job: Job) -> Self {
+        Self {
+            name: name.into(),
+            job,
+            has_attached: false,
+            connections: 0,
+            links: Links::default(),
+            last_number: 0,
+            unanswered: BTreeMap::new(),
+            transaction: Transaction::None,
+            transactions: 0,
+            outputs: Vec::new(),
+            discharged_at: 0,
+            dead_letters_seen: BTreeSet::new(),
+        }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.unanswered.is_empty()
+            && matches!(self.transaction, Transaction::None | Transaction::Open(_))
+    }
+
+    fn reading(&self) -> Option<&Reading> {
+        match &self.job {
+            Job::Produce(_) => None,
+            Job::Consume(reading) | Job::Move(reading, _) | Job::CarryDeadLetters(reading) => {
+                Some(reading)
+            }
+        }
+    }
+
+    fn transaction_name(&self) -> String {
+        format!("{}/{}", self.name, self.transactions)
+    }
+
+    pub fn connected(&mut self, wire: &mut Connection) {
+        self.connections += 1;
+        let Ok(session) = wire.begin() else { return };
+        self.links = Links {
+            session: Some(session),
+            ..Links::default()
+        };
+        if let (Transaction::Unknown(id), Some(reading)) = (self.transaction, self.reading()) {
+            let mut attach = Attach::receiver(
+                "inquiry",
+                Source::at(if reading.is_durable {
+                    "right"
+                } else {
+                    &reading.address
+                }),
+            );
+            attach.properties.insert("waypost:outcome-of", id.to_vec());
+            self.links.inquiry = wire.attach(session, attach).ok();
+        }
+        if let Some(reading) = self.reading() {
+            let durable = if reading.is_durable {
+                Durability::UnsettledState
+            } else {
+                Durability::None
+            };
+            let mut source = Source {
+                durable,
+                ..Source::at(&reading.address)
+            };
+            reading
+                .selector
+                .iter()
+                .for_each(|selector| source.set_selector(selector));
+            source.capabilities.extend(
+                matches!(self.job, Job::CarryDeadLetters(_)).then(|| "waypost:dead-letters".into()),
+            );
+            self.links.receiver = wire
+                .attach(
+                    session,
+                    Attach::receiver(reading.subscription.clone(), source),
+                )
+                .ok();
+        }
+        if !matches!(self.job, Job::Consume(_)) {
+            let target = match &self.job {
+                Job::Produce(targets) if targets.len() == 1 => Target::at(targets[0]),
+                _ => Target::default(),
+            };
+            let mut attach = Attach::sender("sender", target);
+            attach.properties.insert("waypost:producer", &self.name);
+            let resends = self.unanswered.values().filter(|send| send.was_resent);
+            attach
+                .properties
+                .insert("waypost:resends", Value::Ulong(resends.count() as u64));
+            self.links.sender = wire.attach(session, attach).ok();
+        }
+        if matches!(self.job, Job::Move(..) | Job::CarryDeadLetters(_)) {
+            self.links.control = wire
+                .attach(
+                    session,
+                    Attach::sender("control", TargetKind::Coordinator(Coordinator::default())),
+                )
+                .ok();
+        }
+    }
+
+    pub fn disconnected(&mut self, history: &mut Vec<Record>) {
+        for unanswered in self.unanswered.values_mut() {
+            unanswered.was_resent |= unanswered.delivery.take().is_some();
+        }
+        match self.transaction {
+            Transaction::Discharging(id, _, true) | Transaction::Unknown(id)
+                if matches!(self.job, Job::Move(..)) =>
+            {
+                self.transaction = Transaction::Unknown(id)
+            }
+            _ => self.end_transaction(Fate::Refused, history),
+        }
+    }
+
+    fn end_transaction(&mut self, fate: Fate, history: &mut Vec<Record>) {
+        history.push(Record::TransactionEnded {
+            transaction: self.transaction_name(),
+            fate,
+        });
+        // A participant that has not heard the decision shows these messages later, after newer ones.
+        for mut output in self.outputs.drain(..) {
+            if let Record::Sent { lane, .. } = &mut output {
+                *lane = None;
+            }
+            history.push(output);
+        }
+        self.transaction = Transaction::None;
+        self.transactions += 1;
+    }
+
+    /// Returns whether the connection is still of use.
+    pub fn act(&mut self, world: &mut Surroundings<'_>, is_tick: bool) -> bool {
+        while let Some(event) = world.wire.next_event() {
+            match event {
+                Event::Attached { link, attach } if Some(link) == self.links.inquiry => {
+                    let Some(committed) = attach
+                        .properties
+                        .get("waypost:committed")
+                        .and_then(Value::as_bool)
+                    else {
+                        return false;
+                    };
+                    self.end_transaction(
+                        if committed { Fate::Done } else { Fate::Refused },
+                        world.history,
+                    );
+                }
+                Event::Attached { attach, .. } => {
+                    self.has_attached |= attach.role == Role::Sender && !attach.is_refusal()
+                }
+                Event::Transfer(frame) => self.receive(frame, world),
+                Event::Disposition(range) => self.answered(&range, world),
+                Event::Detach { .. }
+                | Event::End { .. }
+                | Event::Close { .. }
+                | Event::Failed { .. } => return false,
+                _ => {}
+            }
+        }
+        if is_tick {
+            match self.job {
+                Job::Produce(_) => self.produce(world),
+                Job::Consume(_) => self.consume(world),
+                Job::Move(..) | Job::CarryDeadLetters(_) => self.transact(world),
+            }
+            if let Some(receiver) = self
+                .links
+                .receiver
+                .filter(|link| self.links.inbox.len() < 4 && world.wire.credit(*link) == 0)
+            {
+                let credit = world.random.u32(1..10);
+                if world.is_stormy && world.random.u8(..4) == 0 {
+                    world.wire.drain(receiver, credit)
+                } else {
+                    world.wire.set_credit(receiver, credit)
+                }
+            }
+        }
+        true
+    }
+}

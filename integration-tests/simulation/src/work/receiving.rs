@@ -1,0 +1,188 @@
+//! Taking messages, and settling them singly or in transactions.
+
+use bytes::Bytes;
+use waypost_history::Record;
+use waypost_wire::{
+    Connection, DeliveryState, Outcome, SendOptions, TransactionRequest, TransferFrame,
+};
+
+use super::{Job, Links, Surroundings, Transaction, Work};
+use crate::payload;
+use crate::scenario::DEAD;
+
+impl Work {
+    pub(super) fn receive(&mut self, frame: TransferFrame, world: &mut Surroundings<'_>) {
+        self.links.partial.extend_from_slice(&frame.payload);
+        if frame.more {
+            return;
+        }
+        let bytes = Bytes::from(std::mem::take(&mut self.links.partial));
+        let Some(subscription) = self
+            .reading()
+            .filter(|_| !frame.aborted)
+            .map(|reading| reading.subscription.clone())
+        else {
+            return;
+        };
+        match payload::open(&bytes) {
+            None => world.history.push(Record::Leftover {
+                what: format!("{} received a damaged message", self.name),
+            }),
+            Some(_) if matches!(self.job, Job::CarryDeadLetters(_)) => {}
+            Some(opened) if subscription == DEAD => {
+                // Non-durable subscriptions are unnamed and many.
+                let Some(subscription) = opened.died_in.filter(|name| !name.starts_with('#'))
+                else {
+                    return self.links.inbox.push((frame.delivery_id, bytes));
+                };
+                if self
+                    .dead_letters_seen
+                    .insert((opened.id.clone(), subscription.clone()))
+                    || !opened.is_redelivered
+                {
+                    world.history.push(Record::Dead {
+                        message: opened.id,
+                        subscription,
+                    });
+                }
+            }
+            Some(opened) => {
+                // Each link of the ticker is a subscription of its own.
+                if subscription == "ticker" {
+                    world.history.push(Record::Released {
+                        message: opened.id.clone(),
+                        subscription: subscription.clone(),
+                    });
+                }
+                world.history.push(Record::Received {
+                    message: opened.id,
+                    subscription,
+                    link: format!("{}/{}", self.name, self.connections),
+                    redelivered: opened.is_redelivered,
+                });
+            }
+        }
+        self.links.inbox.push((frame.delivery_id, bytes));
+    }
+
+    fn note_acknowledgement(
+        &self,
+        bytes: &Bytes,
+        transaction: Option<String>,
+        world: &mut Surroundings<'_>,
+    ) {
+        if let (Some(opened), Some(reading)) = (
+            payload::open(bytes),
+            self.reading()
+                .filter(|reading| reading.subscription != DEAD),
+        ) {
+            world.history.push(Record::Acknowledged {
+                message: opened.id,
+                subscription: reading.subscription.clone(),
+                transaction,
+            });
+        }
+    }
+
+    pub(super) fn consume(&mut self, world: &mut Surroundings<'_>) {
+        let Some(session) = self.links.session else {
+            return;
+        };
+        let may_fail = world.is_stormy
+            && self
+                .reading()
+                .is_some_and(|reading| reading.subscription != DEAD);
+        while !self.links.inbox.is_empty() && world.random.u8(..4) > 0 {
+            let (delivery, bytes) = self
+                .links
+                .inbox
+                .remove(world.random.usize(..self.links.inbox.len()));
+            let outcome = match world.random.u8(..20) {
+                0 if may_fail => Outcome::Rejected(None),
+                1..4 if may_fail => Outcome::Modified {
+                    delivery_failed: true,
+                    undeliverable_here: false,
+                },
+                _ => {
+                    self.note_acknowledgement(&bytes, None, world);
+                    Outcome::Accepted
+                }
+            };
+            world.wire.settle(session, delivery, &outcome.into());
+        }
+    }
+
+    pub(super) fn transact(&mut self, world: &mut Surroundings<'_>) {
+        let Links {
+            session: Some(session),
+            sender: Some(sender),
+            control: Some(control),
+            ..
+        } = self.links
+        else {
+            return;
+        };
+        let ask = |request: TransactionRequest, wire: &mut Connection| {
+            let mut bytes = Vec::new();
+            request.encode(&mut bytes);
+            wire.send(control, &SendOptions::default(), &bytes, &Bytes::new())
+        };
+        match self.transaction {
+            Transaction::None => {
+                self.transaction = ask(TransactionRequest::Declare, world.wire)
+                    .map_or(Transaction::None, Transaction::Declaring)
+            }
+            Transaction::Open(txn_id)
+                if !self.links.inbox.is_empty()
+                    && world.wire.credit(sender) >= 4
+                    && world.wire.credit(control) > 0 =>
+            {
+                let name = self.transaction_name();
+                let options = SendOptions {
+                    settled: false,
+                    state: Some(DeliveryState::Transactional {
+                        txn_id,
+                        outcome: None,
+                    }),
+                };
+                for (delivery, bytes) in self
+                    .links
+                    .inbox
+                    .drain(..self.links.inbox.len().min(2))
+                    .collect::<Vec<_>>()
+                {
+                    world.wire.settle(
+                        session,
+                        delivery,
+                        &DeliveryState::Transactional {
+                            txn_id,
+                            outcome: Some(Outcome::Accepted),
+                        },
+                    );
+                    let outputs = match &self.job {
+                        Job::Move(_, targets) => {
+                            self.note_acknowledgement(&bytes, Some(name.clone()), world);
+                            targets
+                                .clone()
+                                .into_iter()
+                                .map(|to| self.compose(to, Some(&name), world))
+                                .collect()
+                        }
+                        _ => vec![bytes],
+                    };
+                    outputs
+                        .iter()
+                        .for_each(|output| _ = world.wire.send(sender, &options, &[], output));
+                }
+                let fail = world.is_stormy && world.random.u8(..10) == 0;
+                if let Some(delivery) =
+                    ask(TransactionRequest::Discharge { txn_id, fail }, world.wire)
+                {
+                    self.transaction = Transaction::Discharging(txn_id, delivery, !fail);
+                    self.discharged_at = world.steady;
+                }
+            }
+            _ => {}
+        }
+    }
+}
