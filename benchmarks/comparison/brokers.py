@@ -1,12 +1,15 @@
 """Installing, starting and addressing each broker, on loopback only."""
 
+import contextlib
 import json
 import os
 import shutil
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
+from .postgres import postgres
 from .system import REPOSITORY, Daemon, free_port, need, run, say, speaks_amqp
 
 PEERS = REPOSITORY / "target" / "peers"
@@ -80,8 +83,9 @@ class Waypost(Broker):
         )
         return daemon, daemon.wait_until(ready.exists)
 
-    def _broker(self, name: str, port: int) -> tuple[Daemon, float]:
-        return self._serve("jmserv", "--listen", f"127.0.0.1:{port}", "--http", "127.0.0.1:0", name)
+    def _broker(self, name: str, port: int, *settings: str) -> tuple[Daemon, float]:
+        where = ["--listen", f"127.0.0.1:{port}", "--http", "127.0.0.1:0"]
+        return self._serve("jmserv", *where, *settings, name)
 
     def start(self) -> float:
         self.daemon, seconds = self._broker("home", self.port)
@@ -90,6 +94,18 @@ class Waypost(Broker):
     def start_gateway(self) -> tuple[Daemon, str]:
         port = free_port()
         return self._broker("gateway", port)[0], f"amqp://127.0.0.1:{port}"
+
+    @contextlib.contextmanager
+    def cluster(self, size: int) -> Iterator[list[str]]:
+        """The URLs of a cluster's members, on a PostgreSQL of their own."""
+        with postgres(self.folder) as database:
+            ports = [free_port() for _ in range(size)]
+            members = [self._broker("cluster", port, f"-Durl={database}")[0] for port in ports]
+            try:
+                yield [f"amqp://127.0.0.1:{port}" for port in ports]
+            finally:
+                for member in members:
+                    member.kill()
 
 
 class Artemis(Broker):

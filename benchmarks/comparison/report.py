@@ -54,6 +54,8 @@ ROWS = [
     Row("large", "64 KiB bodies, 100 unsettled", "messages/s", 1),
     Row("jms", "Qpid JMS with its defaults", "messages/s", 1.5),
     Row("gateway", "The first row, through a gateway", "messages/s"),
+    Row("cluster", "The first row, on a cluster for 90 s", "messages/s", 1, against="pipelined"),
+    Row("cluster-slowest", "Its slowest 10 s", "messages/s", 1, against="pipelined"),
     Row("start", "Start until ready", "ms", 50),
     Row("idle", "Idle broker, resident", "MB", bound=15),
     Row("connections", "10,000 idle consumers: memory added", "MB", bound=120),

@@ -124,6 +124,18 @@ def gateway(bench: Bench) -> Figures:
         yield "gateway", figure
 
 
+def cluster(bench: Bench) -> Figures:
+    """Nine runs on end, at each member in turn, so at the queue's owner and at the others."""
+    if not isinstance(bench.broker, Waypost):
+        return
+    with bench.broker.cluster(3) as urls:
+        seconds = f"{bench.seconds * 10 / 3:f}"
+        runs = [bench.load("clustered", "--duration", seconds, url=url) for url in urls * 3]
+    messages, elapsed = (sum(each[field] for each in runs) for field in ("messages", "seconds"))
+    yield "cluster", Figure(messages / elapsed)
+    yield "cluster-slowest", Figure(min(each["rate"] for each in runs))
+
+
 def connections(bench: Bench) -> Figures:
     before = bench.broker.daemon.resident_megabytes()
     arguments = [bench.broker.queue("idle"), "--idle-consumers", bench.sized(10_000)]
@@ -166,6 +178,6 @@ def idle(bench: Bench, start_seconds: float) -> Figures:
 
 Workload = Callable[[Bench], Figures]
 # These share one warmed broker.
-SPEED: list[Workload] = [pipelined, waiting, fifty, latency, topic, large, jms, gateway]
+SPEED: list[Workload] = [pipelined, waiting, fifty, latency, topic, large, jms, gateway, cluster]
 # Each of these gets a fresh broker, at a tenth of its size and then whole.
 SCALE: list[Workload] = [connections, backlog, queues]

@@ -92,7 +92,8 @@ fn answer<Answer>(broker: &Broker, work: impl FnOnce(Broker) -> Answer)
 where
     Answer: Future<Output = Input> + Send + 'static,
 {
-    let (engine, input) = (broker.engine().clone(), work(broker.clone()));
+    // Boxed, or the task would have room for it twice; thousands may be waiting.
+    let (engine, input) = (broker.engine().clone(), Box::pin(work(broker.clone())));
     tokio::spawn(async move { engine.send(input.await).await });
 }
 

@@ -9,6 +9,7 @@
 //! *owner*, which is this broker or another; either way they talk in the same [`protocol`].
 
 mod address;
+mod bounded;
 mod clock;
 mod collections;
 mod context;

@@ -320,7 +320,9 @@ pub(crate) struct Facts {
 /// What follows the head of a large message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Tail {
+    #[serde(deserialize_with = "crate::bounded::chunks")]
     pub chunks: u32,
+    #[serde(deserialize_with = "crate::bounded::message_bytes")]
     pub bytes: u64,
 }
 
@@ -369,6 +371,7 @@ pub(crate) struct Attach {
     pub role: Role,
     /// Who it is, in words, for reports.
     pub client: String,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub next_order: u64,
     /// After an earlier attach: the owner's epoch then, and what the client still holds.
     pub earlier_epoch: Option<Epoch>,
@@ -414,6 +417,7 @@ impl SubscriptionTerms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Delivered {
     pub place: Place,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub order: u64,
 }
 
@@ -421,6 +425,7 @@ pub(crate) struct Delivered {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Stub {
     pub place: Place,
+    #[serde(deserialize_with = "crate::bounded::message_bytes")]
     pub size: u64,
     pub group: Option<u16>,
     pub persistent: bool,
@@ -448,6 +453,7 @@ pub(crate) struct Delivery {
     pub count: u32,
     pub traits: Traits,
     /// Its stored size, which `head` and `tail` may exceed in a dead letter.
+    #[serde(deserialize_with = "crate::bounded::message_bytes")]
     pub size: u64,
     pub head: Bytes,
     pub tail: Tail,

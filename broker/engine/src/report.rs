@@ -9,13 +9,20 @@ use crate::{Address, ConnectionId, Millis, SubscriptionName};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counters {
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub enqueued: u64,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub acknowledged: u64,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub redelivered: u64,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub expired: u64,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub dead: u64,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub duplicates: u64,
     /// Purged, or non-persistent and dropped: on overflow, or lest a resend repeat it.
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub dropped: u64,
 }
 

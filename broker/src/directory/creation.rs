@@ -150,7 +150,8 @@ impl Directory {
         }
     }
 
-    /// Finds out for sure, under the name's lock, and finishes what is half done.
+    /// Finds out for sure, under the name's lock, and finishes what is half done. The rare cases are
+    /// boxed, so that every lookup need not make room for them.
     pub(super) async fn holder(&self, name: &str) -> Result<Holder, Error> {
         match self.store.find(name).await? {
             Some(entry) if entry.state == EntryState::Pending => {
@@ -160,12 +161,12 @@ impl Directory {
                 self.finish_deletion(&entry).await?
             }
             Some(entry) if entry.state == EntryState::Leaving => {
-                if let Some(holder) = self.depart(entry).await? {
+                if let Some(holder) = Box::pin(self.depart(entry)).await? {
                     return Ok(holder);
                 }
             }
             Some(entry) if entry.state == EntryState::Arriving => {
-                if let Some(holder) = self.arrive(entry).await? {
+                if let Some(holder) = Box::pin(self.arrive(entry)).await? {
                     return Ok(holder);
                 }
             }
@@ -178,7 +179,7 @@ impl Directory {
         match kind_of(&binding) {
             // Another server's `home` setting sent it here, or this store replaces a lost one.
             Some(kind) if self.is_ours(&binding) => match Move::of(&binding.settings) {
-                Some(offer) => self.answer_offer(name, kind, offer).await,
+                Some(offer) => Box::pin(self.answer_offer(name, kind, offer)).await,
                 None => self.create_here(name, kind, binding.settings).await,
             },
             _ => Ok(Holder::Other(Box::new(binding))),

@@ -29,6 +29,7 @@ const MAX_RUNS: usize = 64;
 pub(super) struct Numbers {
     /// Inclusive, ascending and apart.
     runs: Vec<(u64, u64)>,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     last_used: Millis,
     /// It counts a session's commits, which a client may ask about however short the window is.
     is_session: bool,
@@ -170,7 +171,7 @@ impl Duplicates {
     pub fn has_key(&self, key: Series, window: Duration, wall: Millis) -> bool {
         self.keys
             .get(&key)
-            .is_some_and(|seen| seen + millis(window) > wall)
+            .is_some_and(|seen| seen.saturating_add(millis(window)) > wall)
     }
 
     pub fn add_key(&mut self, key: Series, wall: Millis) {

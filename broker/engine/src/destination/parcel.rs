@@ -62,6 +62,12 @@ impl Parcel {
         }
     }
 
+    /// Whether a row that was read back could be one: its messages must fit in one body.
+    pub fn is_sound(&self) -> bool {
+        let sizes = self.items.iter().map(|item| u64::from(item.size));
+        !self.items.is_empty() && sizes.sum::<u64>() <= u32::MAX.into()
+    }
+
     pub fn bytes(&self) -> u64 {
         self.items
             .iter()

@@ -197,7 +197,8 @@ impl Destination {
         {
             // Its consumers may never come back for what they hold.
             for place in subscription.held.clone().iter() {
-                subscription.history_mut(place).count += 1;
+                let history = subscription.history_mut(place);
+                history.count = history.count.saturating_add(1);
             }
             let definition = &mut subscription.definition;
             let mut changed = definition.marks.clear()

@@ -11,6 +11,7 @@ use super::persist::State;
 use super::segment::{Index, Segment};
 use super::subscription::{Definition, Handle, Subscription, SubscriptionId};
 use super::{Alarm, Destination, Reading};
+use crate::bounded::MAX_CHUNKS;
 use crate::collections::Map;
 use crate::context::Context;
 use crate::place::{COUNTER_BITS, MAX_EPOCH, Place, PlaceSet};
@@ -162,7 +163,7 @@ impl Recovery {
             Kind::NUMBERS | Kind::DUPLICATE_KEY => destination.duplicates.recover(row)?,
             Kind::PREPARED => destination.transactions.recover(row)?,
             Kind::DELAYED => {
-                let parcel: Parcel = decode(&row.value)?;
+                let parcel = decode(&row.value).filter(Parcel::is_sound)?;
                 if destination.state.handed_over
                     || parcel.items.iter().any(|item| item.traits.is_persistent())
                 {
@@ -172,7 +173,10 @@ impl Recovery {
                     self.drafts.push((parcel.body, parcel.tail.chunks));
                 }
             }
-            Kind::DRAFT => self.drafts.push((major, decode(&row.value)?)),
+            Kind::DRAFT => {
+                let chunks = decode(&row.value).filter(|chunks| *chunks <= MAX_CHUNKS)?;
+                self.drafts.push((major, chunks));
+            }
             Kind::INDEX => self.take_index(major, &Index::decode(major, &row.value)?)?,
             _ => return None,
         }

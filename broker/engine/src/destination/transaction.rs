@@ -106,6 +106,11 @@ impl Transactions {
             row: row.key.major,
             ..decode(&row.value)?
         };
+        prepared
+            .parcels
+            .iter()
+            .all(Parcel::is_sound)
+            .then_some(())?;
         self.prepared.insert(prepared.transaction, prepared);
         Some(())
     }

@@ -13,6 +13,7 @@ use crate::{Address, Millis, Token, envelope};
 pub(crate) struct Decision {
     pub transaction: TransactionId,
     pub commit: bool,
+    #[serde(deserialize_with = "crate::bounded::growing")]
     pub at: Millis,
     /// Who must hear of a commit before the row may go.
     pub participants: Vec<Address>,

@@ -52,6 +52,10 @@ fn by_name(kind: Kind, name: &str) -> Key {
     Key::new(CATALOGUE, kind, major, minor)
 }
 
+pub(super) fn name_key(name: &str) -> Key {
+    by_name(NAME, name)
+}
+
 pub(super) fn to_json(value: &impl Serialize) -> Bytes {
     let json = serde_json::to_vec(value).expect("our records have only strings for keys");
     json.into_boxed_slice().into()
@@ -78,7 +82,7 @@ pub(super) trait Source {
     }
 
     fn find(&self, name: &str) -> Result<Option<Entry>> {
-        let id = self.parsed(by_name(NAME, name))?;
+        let id = self.parsed(name_key(name))?;
         id.map_or(Ok(None), |id| self.entry(id))
     }
 
@@ -105,7 +109,14 @@ impl Source for Tables {
 impl View<'_> {
     pub fn entries(&self, after: DestinationId, limit: usize) -> Result<Vec<Entry>> {
         let from = Key::new(CATALOGUE, ENTRY, after.0, 1);
-        self.list(from, limit, |_| true)
+        let entries: Vec<Entry> = self.list(from, limit, |_| true)?;
+        let names = &self.overlay.names;
+        for entry in &entries {
+            names.add(name_key(&entry.name));
+        }
+        let last = entries.last().map_or(after, |entry| entry.id);
+        names.note_listed(after, (entries.len() == limit).then_some(last));
+        Ok(entries)
     }
 
     pub fn documents(&self, prefix: &str) -> Result<Vec<Document>> {
@@ -155,7 +166,10 @@ impl Draft<'_> {
     }
 
     pub fn create(&mut self, new: NewEntry) -> Result<Created> {
-        if let Some(existing) = self.find(&new.name)? {
+        let key = name_key(&new.name);
+        if !self.view.overlay.names.rules_out(key)
+            && let Some(existing) = self.find(&new.name)?
+        {
             return Ok(Created::Existing(existing));
         }
         let mut counters = self.counters()?;
@@ -170,7 +184,8 @@ impl Draft<'_> {
             owner: None,
         };
         self.set(COUNTERS, Some(to_json(&counters)));
-        self.set(by_name(NAME, &entry.name), Some(to_json(&entry.id)));
+        self.view.overlay.names.add(key);
+        self.set(key, Some(to_json(&entry.id)));
         self.save(&entry);
         Ok(Created::New(entry))
     }
@@ -195,7 +210,7 @@ impl Draft<'_> {
         };
         self.epochs.remove(&id);
         self.set(by_id(ENTRY, id), None);
-        self.set(by_name(NAME, &entry.name), None);
+        self.set(name_key(&entry.name), None);
         self.set(by_id(DELETED, id), Some(Bytes::new()));
         Ok(true)
     }

@@ -73,6 +73,7 @@ impl Checkpointer {
             overlay: overlay.clone(),
             desk: desk.clone(),
             is_releasing: false,
+            is_draining: false,
         };
         let thread = thread::Builder::new()
             .name("store-checkpoint".to_owned())
@@ -146,6 +147,8 @@ struct Worker {
     desk: Arc<Desk>,
     /// Free pages are being given back, and that goes on until none is left.
     is_releasing: bool,
+    /// The last checkpoint freed much, so the pages that a release would move are soon to go too.
+    is_draining: bool,
 }
 
 impl Worker {
@@ -163,7 +166,9 @@ impl Worker {
                 return self;
             }
             if let Some((generation, bytes)) = checkpoint {
+                let free_before = self.free_pages();
                 self.attempt_checkpoint(generation, bytes);
+                self.is_draining = self.free_pages() > free_before + 4 * PAGES_PER_RELEASE;
                 is_quiet = false;
             }
             let tidied = self.tidy(is_quiet, compactions > 0);
@@ -180,6 +185,10 @@ impl Worker {
             pause = if is_quiet { Duration::MAX } else { QUIET };
             is_quiet = true;
         }
+    }
+
+    fn free_pages(&self) -> u64 {
+        self.tables.pragma("freelist_count").unwrap_or(0)
     }
 
     fn attempt_checkpoint(&mut self, generation: u64, bytes: usize) {
@@ -232,7 +241,9 @@ impl Worker {
         );
         // Shortening the file moves live pages, so a busy store first uses its free ones again.
         let tolerated = match is_quiet {
-            _ if is_thorough || self.is_releasing => 0,
+            _ if is_thorough => 0,
+            false if self.is_draining => all,
+            _ if self.is_releasing => 0,
             true => all / 8,
             false => (all / 2).max(8 * PAGES_PER_RELEASE),
         };

@@ -9,6 +9,7 @@ mod catalogue;
 mod checkpoint;
 mod files;
 mod journal;
+mod names;
 mod overlay;
 mod recovery;
 mod tables;
@@ -24,7 +25,7 @@ use tokio::sync::Semaphore;
 use uuid::Uuid;
 use waypost_rows::{Batch, DestinationId, Key, Page, Read, Row};
 
-use self::catalogue::Source;
+use self::catalogue::{Source, name_key};
 use self::files::Files;
 use self::overlay::Overlay;
 use self::tables::Tables;
@@ -130,6 +131,9 @@ impl Store for Embedded {
     }
 
     async fn find(&self, name: &str) -> Result<Option<Entry>> {
+        if self.overlay.names.rules_out(name_key(name)) && !self.reader_permits.is_closed() {
+            return Ok(None);
+        }
         let name = name.to_owned();
         self.reading(move |view| view.find(&name)).await
     }

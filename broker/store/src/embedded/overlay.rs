@@ -7,6 +7,7 @@ use bytes::Bytes;
 use waypost_rows::{Key, Page};
 
 use super::lock;
+use super::names::NameFilter;
 use super::tables::{Stored, Tables};
 use crate::Result;
 use crate::encoding::add_to_page;
@@ -15,7 +16,10 @@ use crate::encoding::add_to_page;
 pub(super) type Changes = BTreeMap<Key, Option<Bytes>>;
 
 #[derive(Default)]
-pub(super) struct Overlay(Mutex<Layers>);
+pub(super) struct Overlay {
+    layers: Mutex<Layers>,
+    pub names: NameFilter,
+}
 
 /// Both hold only what has been synced. The newer shadows the older, which shadows SQLite.
 #[derive(Default)]
@@ -28,7 +32,7 @@ pub(super) struct Layers {
 
 impl Overlay {
     pub fn layers(&self) -> MutexGuard<'_, Layers> {
-        lock(&self.0)
+        lock(&self.layers)
     }
 
     pub fn fetch(&self, tables: &Tables, keys: &[Key]) -> Result<Page> {

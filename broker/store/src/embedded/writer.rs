@@ -114,7 +114,7 @@ impl Drop for Writer {
 
 /// The next record, as the jobs so far have made it.
 pub(super) struct Draft<'a> {
-    view: View<'a>,
+    pub view: View<'a>,
     changes: Changes,
     /// Saves each commit a look at the catalogue.
     pub epochs: &'a mut HashMap<DestinationId, Epoch>,

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use waypost_store::{Error, Location, Options, Store};
+use waypost_rows::DestinationId;
+use waypost_store::{Created, Error, Location, Options, Store};
 
 use crate::contract::open;
-use crate::support::{Queue, eventually, noise};
+use crate::support::{Queue, eventually, noise, queue_named};
 
 crate::contract_tests!(fresh);
 
@@ -297,4 +298,36 @@ async fn backup_under_load_is_one_moment_and_never_reuses_an_epoch() {
     assert!(Queue::open(&*copy, "orders").await.epoch > later.epoch);
     let numbers = queue.numbers(&*copy).await;
     assert!(numbers[0] >= 70 && numbers.iter().copied().eq(numbers[0]..numbers[0] + 50));
+}
+
+#[tokio::test]
+async fn names_are_found_however_much_of_the_catalogue_has_been_listed() {
+    let folder = Folder::new();
+    let store = folder.open().await;
+    let mut ids = Vec::new();
+    for name in ["a", "b", "c"] {
+        let created = store.create(queue_named(name)).await.unwrap();
+        ids.push(created.into_entry().id);
+    }
+    store.close().await.unwrap();
+
+    let store = folder.open().await;
+    let start = DestinationId::SERVER;
+    for (after, limit) in [
+        (ids[1], 9),
+        (start, 0),
+        (start, 1),
+        (ids[2], 9),
+        (ids[0], 9),
+    ] {
+        store.entries(after, limit).await.unwrap();
+        for name in ["a", "b", "c"] {
+            assert!(store.find(name).await.unwrap().is_some(), "{name}");
+            let again = store.create(queue_named(name)).await.unwrap();
+            assert!(matches!(again, Created::Existing(_)), "{name}");
+        }
+    }
+    assert_eq!(store.find("d").await, Ok(None));
+    store.create(queue_named("d")).await.unwrap();
+    assert!(store.find("d").await.unwrap().is_some());
 }

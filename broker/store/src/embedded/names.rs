@@ -1,0 +1,62 @@
+//! Which names the catalogue cannot have: a Bloom filter, filled as the catalogue is listed.
+//!
+//! Creating a destination asks three times whether its name is free. Names lie in the order of their
+//! hashes, so without this each answer from a large catalogue would read several pages.
+
+use std::sync::Mutex;
+
+use waypost_rows::{DestinationId, Key};
+
+use super::lock;
+
+/// A mebibyte, of which only the pages in use are resident. With a million names, one free name in
+/// twenty is looked up all the same. Deleted names keep their bits until the next start.
+const WORDS: usize = 1 << 17;
+
+pub(super) struct NameFilter(Mutex<State>);
+
+struct State {
+    words: Vec<u64>,
+    /// Every entry up to this one has been added.
+    listed_through: DestinationId,
+}
+
+const EVERYTHING: DestinationId = DestinationId(u64::MAX);
+
+impl Default for NameFilter {
+    fn default() -> Self {
+        Self(Mutex::new(State {
+            words: vec![0; WORDS],
+            listed_through: DestinationId::SERVER,
+        }))
+    }
+}
+
+/// A name's key is a hash already.
+fn bits_of(name: Key) -> [(usize, u64); 2] {
+    [name.major, name.minor].map(|hash| ((hash >> 6) as usize % WORDS, 1 << (hash % 64)))
+}
+
+impl NameFilter {
+    /// Must come before a new name is written.
+    pub fn add(&self, name: Key) {
+        let mut state = lock(&self.0);
+        for (word, bit) in bits_of(name) {
+            state.words[word] |= bit;
+        }
+    }
+
+    /// The entries after `after` have been added, as far as `through` or else to the end.
+    pub fn note_listed(&self, after: DestinationId, through: Option<DestinationId>) {
+        let listed = &mut lock(&self.0).listed_through;
+        if after <= *listed {
+            *listed = through.unwrap_or(EVERYTHING).max(*listed);
+        }
+    }
+
+    pub fn rules_out(&self, name: Key) -> bool {
+        let state = lock(&self.0);
+        let is_unset = |(word, bit): (usize, u64)| state.words[word] & bit == 0;
+        state.listed_through == EVERYTHING && bits_of(name).into_iter().any(is_unset)
+    }
+}
