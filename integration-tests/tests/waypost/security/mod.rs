@@ -1,6 +1,7 @@
 //! A domain with TLS, a secret, users and roles.
 
 mod changes;
+mod clusters;
 mod http_table;
 mod impostors;
 mod messaging_table;
