@@ -91,9 +91,9 @@ class Waypost(Broker):
         self.daemon, seconds = self._broker("home", self.port)
         return seconds
 
-    def start_gateway(self) -> tuple[Daemon, str]:
+    def start_another(self, name: str) -> tuple[Daemon, str]:
         port = free_port()
-        return self._broker("gateway", port)[0], f"amqp://127.0.0.1:{port}"
+        return self._broker(name, port)[0], f"amqp://127.0.0.1:{port}"
 
     @contextlib.contextmanager
     def cluster(self, size: int) -> Iterator[list[str]]:

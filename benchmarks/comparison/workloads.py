@@ -1,6 +1,7 @@
 """The workloads, and the figures that each gives."""
 
 import json
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -118,7 +119,7 @@ def jms(bench: Bench) -> Figures:
 def gateway(bench: Bench) -> Figures:
     if isinstance(bench.broker, Waypost):
         bench.load("pipelined", "--messages", 1)
-        daemon, url = bench.broker.start_gateway()
+        daemon, url = bench.broker.start_another("gateway")
         figure = bench.median("pipelined", url=url)
         daemon.kill()
         yield "gateway", figure
@@ -160,14 +161,20 @@ def backlog(bench: Bench) -> Figures:
 def queues(bench: Bench) -> Figures:
     if not isinstance(bench.broker, Waypost):
         return
-    alone = bench.on_queue("pipelined")
     count = bench.sized(100_000)
     work = partial(bench.load, "q{n}", "--send-only", "--queues", count, "--messages", count)
     create = bench.measure(work, "seconds")
     yield "queues-time", create
-    among = bench.on_queue("pipelined")
-    yield "queues", Figure(max(create.peak_megabytes or 0, among.peak_megabytes or 0))
-    yield "queues-rate", replace(among, value=100 * among.value / alone.value)
+    # Short turns against an empty broker, as a machine's own speed can drift by over a fifth.
+    _, empty = bench.broker.start_another("empty")
+    turn = partial(bench.load, "--duration", f"{bench.seconds / 3:f}")
+    shares, peak = [], create.peak_megabytes or 0
+    for _ in range(5 * bench.repeats):
+        among = bench.measure(partial(turn, "among"))
+        shares.append(100 * among.value / turn("alone", url=empty)["rate"])
+        peak = max(peak, among.peak_megabytes or 0)
+    yield "queues", Figure(peak)
+    yield "queues-rate", Figure(statistics.median(shares))
 
 
 def idle(bench: Bench, start_seconds: float) -> Figures:
