@@ -119,8 +119,16 @@ mod tests {
             }));
         };
         run_all(0..200, None, &mut take);
-        // Here a destination is reloaded between denying a commit and being asked to prepare it.
-        run_all(1258..1259, None, &mut take);
+        for seed in [
+            // A non-persistent message is sent again after a later one has reached its reloaded home.
+            621,
+            // A destination is reloaded between denying a commit and being asked to prepare it.
+            1258,
+            // One member finishes a commit whose participant has kept another waiting too long.
+            7468,
+        ] {
+            run_all(seed..seed + 1, None, &mut take);
+        }
         assert!(failures.is_empty(), "{}", failures.join("\n"));
         assert!(
             accepted > 10_000 && committed > 1000,

@@ -35,9 +35,9 @@ pub(super) struct Numbers {
     is_session: bool,
     #[serde(skip)]
     stored: bool,
-    /// A first attempt has come in this activation, so all later resends are of sends made in it.
+    /// The first number whose first attempt came in this activation. No later one came in an earlier.
     #[serde(skip)]
-    pub has_sent_afresh: bool,
+    pub fresh_from: Option<u64>,
 }
 
 impl Numbers {
@@ -96,10 +96,13 @@ impl Duplicates {
         self.numbers.contains_key(&series)
     }
 
-    pub fn has_sent_afresh(&self, series: Series) -> bool {
-        self.numbers
-            .get(&series)
-            .is_some_and(|numbers| numbers.has_sent_afresh)
+    /// Whether no earlier activation can have had this send.
+    pub fn is_fresh(&self, numbering: Numbering) -> bool {
+        let first = self
+            .numbers
+            .get(&numbering.series)
+            .and_then(|numbers| numbers.fresh_from);
+        first.is_some_and(|first| first <= numbering.number)
     }
 
     pub fn has_number(&self, series: Series, number: u64) -> bool {

@@ -280,9 +280,12 @@ impl Destination {
                     && facts.traits.is_persistent()
             }
         };
-        self.duplicates
-            .add_number(numbering, must_sync, cx.now.wall)
-            .has_sent_afresh |= !is_resend;
+        let numbers = self
+            .duplicates
+            .add_number(numbering, must_sync, cx.now.wall);
+        if !is_resend {
+            numbers.fresh_from.get_or_insert(numbering.number);
+        }
         Verdict::Accept(if must_sync {
             cx.writer.hurry()
         } else {
@@ -339,7 +342,7 @@ impl Destination {
         let may_be_forgotten = is_resend
             && !facts.traits.is_persistent()
             && self.state.forgot_at.saturating_add(window) > cx.now.wall
-            && !self.duplicates.has_sent_afresh(numbering.series);
+            && !self.duplicates.is_fresh(numbering);
         may_be_forgotten.then(|| {
             self.duplicates.add_number(numbering, false, cx.now.wall);
             self.state.counters.dropped += 1;

@@ -140,6 +140,10 @@ impl Gateway {
         }
         self.redrive.next_scan = cx.now.steady + SCAN_MILLIS;
         let Ok(page) = result else { return };
+        // What waits for a scan is taken up again below, unless another member has seen it through.
+        self.redrive
+            .informing
+            .retain(|_, informing| informing.unanswered > 0);
         for decision in page
             .rows
             .iter()
