@@ -1,5 +1,5 @@
 """Installs Artemis and RabbitMQ under target/peers, runs the same workloads against them and
-Waypost, one broker at a time, and prints the results. It needs Linux and a quiet machine."""
+Waypost in turn, and prints the results. It needs Linux and a quiet machine."""
 
 import argparse
 import contextlib
@@ -17,7 +17,7 @@ from . import workloads
 from .brokers import BROKERS, Broker
 from .report import TENTH, Results, chart, number, tables
 from .system import REPOSITORY, Failure, measure_disk, need, say
-from .workloads import SCALE, SPEED, Bench, Figure, Figures
+from .workloads import LONG, SCALE, SPEED, Bench, Figure, Figures, Workload
 
 SPEED_NAMES = [workload.__name__ for workload in SPEED]
 GROUPS = {
@@ -113,20 +113,45 @@ class Comparison:
                 broker.prepare()
                 yield Bench(broker, self.options.duration, self.options.repeats), broker.start()
 
-    def measure_speed(self, kind: type[Broker]) -> None:
+    def measure_speed(self, kinds: list[type[Broker]]) -> None:
         chosen = [workload for workload in SPEED if workload.__name__ in self.options.rows]
         if not chosen and "start" not in self.options.rows:
             return
-        with self.attempt(kind.name), self.fresh(kind) as (bench, start_seconds):
-            if "start" in self.options.rows:
-                self.record(bench.broker, workloads.idle(bench, start_seconds))
-            warm_up = kind.warm_up_seconds if self.options.warm_up is None else self.options.warm_up
-            if chosen and warm_up > 0:
-                say(f"{kind.name}: warming up for {warm_up:g} s")
-                workloads.warm_up(bench, warm_up)
+        with contextlib.ExitStack() as running:
+            benches = []
+            for kind in kinds:
+                with self.attempt(kind.name):
+                    bench, start_seconds = running.enter_context(self.fresh(kind))
+                    if "start" in self.options.rows:
+                        self.record(bench.broker, workloads.idle(bench, start_seconds))
+                    if chosen:
+                        self.warm_up(bench)
+                    benches.append(bench)
             for workload in chosen:
-                with self.attempt(f"{kind.name}, {workload.__name__}"):
-                    self.record(bench.broker, workload(bench))
+                self.take_turns(workload, benches)
+
+    def warm_up(self, bench: Bench) -> None:
+        asked = self.options.warm_up
+        seconds = bench.broker.warm_up_seconds if asked is None else asked
+        if seconds > 0:
+            say(f"{bench.broker.name}: warming up for {seconds:g} s")
+            workloads.warm_up(bench, seconds)
+
+    def take_turns(self, workload: Workload, benches: list[Bench]) -> None:
+        """A machine's speed drifts from minute to minute, so the brokers' runs alternate."""
+        runs: dict[tuple[Broker, str], list[Figure]] = {}
+        for _ in range(1 if workload in LONG else self.options.repeats):
+            survivors = []
+            for bench in benches:
+                with self.attempt(f"{bench.broker.name}, {workload.__name__}"):
+                    for key, figure in workload(bench):
+                        runs.setdefault((bench.broker, key), []).append(figure)
+                    survivors.append(bench)
+            benches = survivors
+        for (broker, key), figures in runs.items():
+            middle = sorted(figures, key=lambda figure: figure.value)[len(figures) // 2]
+            self.record(broker, [(key, middle)])
+        self.save()
 
     def measure_scale(self, kind: type[Broker]) -> None:
         for workload in SCALE:
@@ -142,9 +167,10 @@ class Comparison:
         self.install()
         self.out.mkdir(parents=True, exist_ok=True)
         self.results.disk = measure_disk(self.out, min(self.options.duration, 2))
-        for name in self.options.brokers:
-            self.measure_speed(BROKERS[name])
-            self.measure_scale(BROKERS[name])
+        kinds = [BROKERS[name] for name in self.options.brokers]
+        self.measure_speed(kinds)
+        for kind in kinds:
+            self.measure_scale(kind)
         print(tables(self.results), end="")
         say(f"table.md, chart.svg and results.json are in {self.out}")
 

@@ -3,7 +3,7 @@
 import json
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -24,7 +24,7 @@ class Figure:
     messages: int | None = None
 
 
-Figures = Iterator[tuple[str, Figure]]
+Figures = Iterable[tuple[str, Figure]]
 
 
 @dataclass
@@ -50,14 +50,12 @@ class Bench:
         used = daemon.cpu_seconds() - before
         return Figure(value, used, daemon.peak_megabytes(), report["messages"])
 
-    def median(self, *arguments: object, field: str = "rate", url: str = "") -> Figure:
-        """The middle one of several timed runs."""
+    def timed(self, *arguments: object, field: str = "rate", url: str = "") -> Figure:
         work = partial(self.load, *arguments, "--duration", f"{self.seconds:f}", url=url)
-        runs = [self.measure(work, field) for _ in range(self.repeats)]
-        return sorted(runs, key=lambda figure: figure.value)[len(runs) // 2]
+        return self.measure(work, field)
 
     def on_queue(self, name: str, *arguments: object, field: str = "rate") -> Figure:
-        return self.median(self.broker.queue(name), *arguments, field=field)
+        return self.timed(self.broker.queue(name), *arguments, field=field)
 
     def sized(self, full: int) -> int:
         return max(1, round(full * self.share))
@@ -95,7 +93,7 @@ def latency(bench: Bench) -> Figures:
 
 
 def topic(bench: Bench) -> Figures:
-    yield "topic", bench.median(*bench.broker.topic(), "--subscribers", SUBSCRIBERS)
+    yield "topic", bench.timed(*bench.broker.topic(), "--subscribers", SUBSCRIBERS)
 
 
 def large(bench: Bench) -> Figures:
@@ -120,7 +118,7 @@ def gateway(bench: Bench) -> Figures:
     if isinstance(bench.broker, Waypost):
         bench.load("pipelined", "--messages", 1)
         daemon, url = bench.broker.start_another("gateway")
-        figure = bench.median("pipelined", url=url)
+        figure = bench.timed("pipelined", url=url)
         daemon.kill()
         yield "gateway", figure
 
@@ -186,5 +184,7 @@ def idle(bench: Bench, start_seconds: float) -> Figures:
 Workload = Callable[[Bench], Figures]
 # These share one warmed broker.
 SPEED: list[Workload] = [pipelined, waiting, fifty, latency, topic, large, jms, gateway, cluster]
+# Of those, these are long enough to run once.
+LONG: list[Workload] = [jms, cluster]
 # Each of these gets a fresh broker, at a tenth of its size and then whole.
 SCALE: list[Workload] = [connections, backlog, queues]
