@@ -7,6 +7,7 @@ use anyhow::Context;
 use futures_util::future::OptionFuture;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -25,6 +26,7 @@ use waypost_settings::{Settings, StoreLocation};
 use waypost_store::{Location, MemberId, Store};
 
 use crate::cluster::Seat;
+use crate::driver::EngineThread;
 use crate::security::{self, DEFAULT_AMQP_PORT, Security};
 use crate::standalone::Companions;
 use crate::{
@@ -82,6 +84,7 @@ pub struct Server {
     broker: Broker,
     addresses: Ready,
     engine: JoinHandle<()>,
+    _thread: EngineThread,
     directory: Option<AbortOnDropHandle<()>>,
     seat: Option<Seat>,
     membership: Membership,
@@ -161,7 +164,8 @@ impl Server {
             member,
             config.lease_timeout,
         );
-        let (engine, inbox) = EngineHandle::new();
+        let thread = EngineThread::start().context("cannot start the engine's thread")?;
+        let (engine, inbox) = EngineHandle::new(&thread);
         let directory = Directory::new(
             config,
             options.settings.clone(),
@@ -180,7 +184,10 @@ impl Server {
                     .map(Companions::addresses)
                     .unwrap_or_default()
             },
-            engine: tokio::spawn(driver::run(broker.clone(), inbox)),
+            engine: thread
+                .handle()
+                .spawn(driver::run(broker.clone(), inbox, Handle::current())),
+            _thread: thread,
             broker,
             directory: None,
             seat: None,

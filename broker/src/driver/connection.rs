@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 use waypost_engine::{ConnectionId, Input};
 
 use super::outlet::{Outlet, Reading, Work, Writer, poll_write};
@@ -29,41 +30,60 @@ thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_READ_BYTES]);
 }
 
-/// A byte stream that is past TLS and SASL.
+/// A byte stream that is past TLS and SASL, with what the handshake read beyond its own end.
 pub(crate) struct Transport {
-    reader: Reader,
-    writer: Writer,
-    /// What the handshake read beyond its own end.
+    medium: Medium,
     early: Bytes,
+}
+
+enum Medium {
+    Tcp(TcpStream),
+    Other(Reader, Writer),
+}
+
+impl Medium {
+    fn split(self) -> (Reader, Writer) {
+        match self {
+            Self::Tcp(socket) => {
+                let (reader, writer) = socket.into_split();
+                (Box::pin(reader), Box::pin(writer))
+            }
+            Self::Other(reader, writer) => (reader, writer),
+        }
+    }
 }
 
 impl Transport {
     pub fn tcp(socket: TcpStream, early: Bytes) -> Self {
-        let (reader, writer) = socket.into_split();
-        Self {
-            reader: Box::pin(reader),
-            writer: Box::pin(writer),
-            early,
-        }
+        let medium = Medium::Tcp(socket);
+        Self { medium, early }
     }
 
     pub fn stream(stream: impl AsyncRead + AsyncWrite + Send + 'static, early: Bytes) -> Self {
         let (reader, writer) = tokio::io::split(stream);
-        Self {
-            reader: Box::pin(reader),
-            writer: Box::pin(writer),
-            early,
-        }
+        let medium = Medium::Other(Box::pin(reader), Box::pin(writer));
+        Self { medium, early }
     }
 
     /// Writes these bytes and closes, without troubling the engine.
-    pub async fn say_last(mut self, buffers: Vec<Bytes>) {
+    pub async fn say_last(self, buffers: Vec<Bytes>) {
+        let (mut reader, mut writer) = self.medium.split();
         let writing = async {
-            self.writer.write_all(&buffers.concat()).await?;
-            self.writer.shutdown().await
+            writer.write_all(&buffers.concat()).await?;
+            writer.shutdown().await
         };
-        linger(writing, &mut self.reader).await;
+        linger(writing, &mut reader).await;
     }
+}
+
+/// Has `thread` watch the socket. If it cannot, the connection is one that ends at once.
+fn hand_to(thread: &Handle, socket: TcpStream) -> Medium {
+    let _there = thread.enter();
+    let moved = socket.into_std().and_then(TcpStream::from_std);
+    moved.map(Medium::Tcp).unwrap_or_else(|error| {
+        tracing::warn!("cannot serve a connection: {error}");
+        Medium::Other(Box::pin(tokio::io::empty()), Box::pin(tokio::io::sink()))
+    })
 }
 
 /// Closing a socket with unread bytes resets it, and the peer would lose our last words.
@@ -79,14 +99,32 @@ impl EngineHandle {
         transport: Transport,
         opened: impl FnOnce(ConnectionId) -> Input,
     ) {
-        let (connection, outlet) = (self.next_connection(), Arc::new(Outlet::new()));
+        let (thread, connection) = (&self.shared.thread, self.next_connection());
+        let (runtime, medium) = match transport.medium {
+            Medium::Tcp(socket) => (thread.clone(), hand_to(thread, socket)),
+            other => (Handle::current(), other),
+        };
         let opening = Box::new(opened(connection));
+        let serving = self
+            .clone()
+            .carry(connection, opening, medium, transport.early);
+        let _unless_stopped = runtime.spawn(serving).await;
+    }
+
+    async fn carry(
+        self,
+        connection: ConnectionId,
+        opening: Box<Input>,
+        medium: Medium,
+        early: Bytes,
+    ) {
+        let outlet = Arc::new(Outlet::new());
         self.request(Request::Opened(connection, outlet.clone(), opening))
             .await;
 
-        let mut reader = transport.reader;
-        let mut writing = pin!(self.write(connection, transport.writer, &outlet));
-        let reading = self.read(connection, &mut reader, transport.early, &outlet);
+        let (mut reader, writer) = medium.split();
+        let mut writing = pin!(self.write(connection, writer, &outlet));
+        let reading = self.read(connection, &mut reader, early, &outlet);
         let is_written = tokio::select! {
             _ = reading => false,
             _ = &mut writing => true,

@@ -3,12 +3,14 @@
 mod connection;
 mod outlet;
 mod task;
+mod thread;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use waypost_engine::{Command, ConnectionId, Engine, Input, Now, millis};
 use waypost_rows::DestinationId;
@@ -16,6 +18,7 @@ use waypost_rows::DestinationId;
 pub(crate) use connection::Transport;
 use outlet::Outlet;
 pub(crate) use task::run;
+pub(crate) use thread::EngineThread;
 
 use crate::Error;
 
@@ -31,6 +34,7 @@ pub struct EngineHandle {
 }
 
 struct Shared {
+    thread: Handle,
     started: Instant,
     connections: AtomicU64,
     read_budget: Arc<Semaphore>,
@@ -52,9 +56,10 @@ enum Request {
 }
 
 impl EngineHandle {
-    pub(crate) fn new() -> (Self, Inbox) {
+    pub(crate) fn new(thread: &EngineThread) -> (Self, Inbox) {
         let (requests, inbox) = mpsc::channel(MAX_WAITING_REQUESTS);
         let shared = Arc::new(Shared {
+            thread: thread.handle().clone(),
             started: Instant::now(),
             connections: AtomicU64::new(1),
             read_budget: Arc::new(Semaphore::new(READ_BUDGET_BYTES)),

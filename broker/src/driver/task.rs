@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use waypost_engine::{ConnectionId, Effect, Engine, Input, Now, Token};
@@ -21,6 +22,7 @@ type Commit = Pin<Box<dyn Future<Output = Input> + Send>>;
 struct Driver {
     broker: Broker,
     engine: Engine,
+    pool: Handle,
     outlets: foldhash::HashMap<ConnectionId, Arc<Outlet>>,
     commit: Option<Commit>,
     commands: HashMap<Token, oneshot::Sender<Result<u64, String>>>,
@@ -31,12 +33,13 @@ struct Driver {
     has_stopped: bool,
 }
 
-/// Runs until the engine says that it has stopped.
-pub(crate) async fn run(broker: Broker, Inbox(mut inbox): Inbox) {
+/// Runs until the engine says that it has stopped. Its errands run on `pool`.
+pub(crate) async fn run(broker: Broker, Inbox(mut inbox): Inbox, pool: Handle) {
     let _guard = ExitOnPanic;
     let mut driver = Driver {
         engine: Engine::new(broker.config().clone(), broker.engine().now()),
         broker,
+        pool,
         outlets: Default::default(),
         commit: None,
         commands: HashMap::new(),
@@ -169,7 +172,10 @@ impl Driver {
                 }
             }
             Effect::Stopped => self.has_stopped = true,
-            errand => crate::errands::begin(&self.broker, errand),
+            errand => {
+                let _on_the_pool = self.pool.enter();
+                crate::errands::begin(&self.broker, errand);
+            }
         }
     }
 
