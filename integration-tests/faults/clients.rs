@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
@@ -25,6 +25,8 @@ use crate::traffic::Traffic;
 
 /// The other lanes are priorities.
 const NON_PERSISTENT_LANE: u8 = 10;
+/// A commit that is answered sooner has been confirmed by every participant.
+const CONFIRMED_WITHIN: Duration = Duration::from_millis(1900);
 
 struct Client {
     name: String,
@@ -300,7 +302,13 @@ impl Client {
                 // A send that fails dooms the transaction, so the commit tells.
                 let _ = target.send_pipelined(message).await;
             }
+            let (asked, reconnects) = (Instant::now(), self.reconnects.load(SeqCst));
             let fate = self.end(&session, &servers).await;
+            let was_interrupted = self.reconnects.load(SeqCst) != reconnects;
+            if fate == Fate::Done && (was_interrupted || asked.elapsed() >= CONFIRMED_WITHIN) {
+                let transaction = transaction.clone();
+                traffic.record(Record::Unconfirmed { transaction });
+            }
             traffic.record(Record::TransactionEnded { transaction, fate });
         }
         Ok(())

@@ -18,6 +18,8 @@ from proton.utils import BlockingConnection
 
 QUEUES = ["work.A", "work.B", "work.C", "work.P"]
 PATIENCE = 6
+# Proton raises the second when a timer fires on a transport that has just ended.
+BROKEN = (ProtonException, AttributeError)
 
 
 def record(kind: str, message: Message, **fields: object) -> None:
@@ -33,12 +35,12 @@ def keep_trying(urls: list[str], work: Callable[[BlockingConnection], None]) -> 
         try:
             connection = BlockingConnection(url, timeout=PATIENCE, heartbeat=4)
             return work(connection)
-        except ProtonException as error:
+        except BROKEN as error:
             print(time.time(), url, repr(error), file=sys.stderr, flush=True)
             time.sleep(0.1)
         finally:
             if connection:
-                with suppress(ProtonException):
+                with suppress(*BROKEN):
                     connection.close()
 
 

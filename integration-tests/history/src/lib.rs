@@ -77,6 +77,11 @@ pub enum Record {
         transaction: String,
         fate: Fate,
     },
+    /// Its commit was answered after a failover, or only once the coordinator had stopped waiting. So
+    /// one of its destinations may still have held it in doubt.
+    Unconfirmed {
+        transaction: String,
+    },
     /// Something that did not drain once the faults had stopped, in words.
     Leftover {
         what: String,
