@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use futures_util::future::join_all;
 use waypost_client::{Connection, ConnectionFactory, Destination};
 use waypost_integration_tests::{
-    Cluster, Forwarder, Load, Process, Receiving, Server, Site, get, in_time, program, repository,
-    wait_until,
+    Cluster, Forwarder, Load, Process, Receiving, Server, Site, eventually, get, in_time, program,
+    repository, wait_until,
 };
 use waypost_test_postgres::{PASSWORD, Postgres};
 
@@ -16,7 +16,11 @@ const QUEUES: [&str; 4] = ["q0", "q1", "q2", "q3"];
 /// A load on each of [`QUEUES`]. Each member's share has one of either kind, and clients at both.
 async fn loads(site: &Site, cluster: &Cluster) -> Vec<Load> {
     let mut loads = Vec::new();
-    for share in cluster.shares(site) {
+    // On a busy machine a short lease can lapse, and its queues are then briefly nobody's.
+    let shares = eventually("an owner for every queue", || {
+        Some(cluster.shares(site)).filter(|shares| shares.concat().len() == QUEUES.len())
+    });
+    for share in shares {
         for (index, queue) in share.iter().enumerate() {
             let mut urls: Vec<_> = cluster.members.iter().map(Server::amqp).collect();
             urls.rotate_left(index % cluster.members.len());
@@ -24,7 +28,6 @@ async fn loads(site: &Site, cluster: &Cluster) -> Vec<Load> {
             loads.push(Load::start(&urls.join(","), queue, receiving, 0).await);
         }
     }
-    assert_eq!(loads.len(), QUEUES.len());
     go_on(&loads);
     loads
 }

@@ -28,6 +28,15 @@ pub(super) enum Found {
     Used,
 }
 
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough while a child process that is just starting shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 impl Files {
     pub fn new(path: &Path) -> Self {
         // Two spellings of one file must meet at one lock.
@@ -98,12 +107,12 @@ impl Files {
         Ok(())
     }
 
-    /// Keeps other brokers out for as long as the returned file is open.
-    pub fn lock(&self) -> Result<File, Error> {
+    /// Keeps other brokers out until the answer is dropped.
+    pub fn lock(&self) -> Result<Lock, Error> {
         fs::create_dir_all(self.folder()).map_err(|error| self.unwritable(error))?;
         let file = open_private(&self.beside("-lock")).map_err(|error| self.unwritable(error))?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
+            Ok(()) => Ok(Lock(file)),
             Err(TryLockError::WouldBlock) => Err(Error::Locked {
                 store: self.description(),
             }),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::catalogue::{IDENTITY, Source, to_json};
-use super::files::{Files, Found};
+use super::files::{Files, Found, Lock};
 use super::journal::{Journal, Label, Remains};
 use super::overlay::Changes;
 use super::tables::Tables;
@@ -44,7 +44,7 @@ pub(super) struct Opened {
     pub tables: Tables,
     pub identity: Identity,
     pub journals: [Journal; 2],
-    pub lock: File,
+    pub lock: Lock,
 }
 
 pub(super) fn open(path: &Path, server: &str) -> Result<Opened> {

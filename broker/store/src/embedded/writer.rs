@@ -1,7 +1,7 @@
 //! The one thread that changes the store. Whatever waits for it goes into one record and one sync.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::{self, JoinHandle};
@@ -14,7 +14,7 @@ use waypost_rows::{Batch, DestinationId, Epoch, Key, Row};
 use super::View;
 use super::catalogue::Source;
 use super::checkpoint::{Checkpointer, Reply};
-use super::files::Files;
+use super::files::{Files, Lock};
 use super::journal::{Journal, Place};
 use super::overlay::{Changes, Overlay};
 use super::recovery::Opened;
@@ -202,7 +202,7 @@ struct State {
     /// A write or sync failed, so nobody knows what the journal holds.
     is_in_doubt: bool,
     /// Last, so that it is dropped last.
-    lock: File,
+    lock: Lock,
 }
 
 impl State {
