@@ -138,9 +138,17 @@ impl Process {
         self.signal(Signal::TERM);
     }
 
-    /// SIGSTOP.
+    /// SIGSTOP. Returns once every thread has stopped, because until then one may still answer.
     pub fn pause(&mut self) {
         self.signal(Signal::STOP);
+        let threads = format!("/proc/{}/task", self.id());
+        wait_until("every thread to stop", || {
+            let threads = std::fs::read_dir(&threads).expect("a running process");
+            threads
+                .flatten()
+                .flat_map(|thread| std::fs::read_to_string(thread.path().join("status")))
+                .all(|status| status.contains("State:\tT"))
+        });
     }
 
     pub fn resume(&mut self) {
