@@ -16,7 +16,7 @@ use waypost_client::{
     Body, Connection, ConnectionFactory, Consumer, Delivery, Destination, Error, ErrorKind,
     Message, Producer, Result, TransactedSession,
 };
-use waypost_history::{Fate, MessageId, Record};
+use waypost_history::{CONFIRMED_WITHIN_MILLIS, Fate, MessageId, Record};
 use waypost_integration_tests::in_time;
 
 use crate::domain::{Domain, SERVERS};
@@ -25,8 +25,7 @@ use crate::traffic::Traffic;
 
 /// The other lanes are priorities.
 const NON_PERSISTENT_LANE: u8 = 10;
-/// A commit that is answered sooner has been confirmed by every participant.
-const CONFIRMED_WITHIN: Duration = Duration::from_millis(1900);
+const CONFIRMED_WITHIN: Duration = Duration::from_millis(CONFIRMED_WITHIN_MILLIS);
 
 struct Client {
     name: String,

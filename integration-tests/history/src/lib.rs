@@ -8,6 +8,9 @@ mod check;
 pub use check::{Rule, Violation, check};
 use serde::{Deserialize, Serialize};
 
+/// A commit that is answered sooner has been confirmed by every participant.
+pub const CONFIRMED_WITHIN_MILLIS: u64 = 1900;
+
 /// One producer's messages are numbered in the order in which it first sent them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MessageId {

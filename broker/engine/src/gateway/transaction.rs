@@ -83,11 +83,7 @@ impl Gateway {
         }
     }
 
-    fn enlist(
-        &mut self,
-        id: TransactionId,
-        route: RouteId,
-    ) -> Result<(&mut Transaction, RouteId), Fault> {
+    fn enlist(&mut self, id: TransactionId, route: RouteId) -> Result<&mut Transaction, Fault> {
         let transaction = self
             .transactions
             .get_mut(&id)
@@ -110,7 +106,7 @@ impl Gateway {
                 .doom
                 .get_or_insert(FaultKind::Limit.because(text));
         }
-        Ok((transaction, route))
+        Ok(transaction)
     }
 
     pub(super) fn enlist_send(
@@ -119,7 +115,7 @@ impl Gateway {
         route: RouteId,
         producer: ProducerId,
     ) -> Result<(), Fault> {
-        let (transaction, route) = self.enlist(id, route)?;
+        let transaction = self.enlist(id, route)?;
         if let Some(doom) = transaction
             .doom
             .as_ref()
@@ -167,7 +163,7 @@ impl Gateway {
         let limits = opening.map_or((None, None), |opening| {
             (opening.max_unacked, opening.max_unacked_bytes)
         });
-        let Ok((transaction, route)) = self.enlist(id, route) else {
+        let Ok(transaction) = self.enlist(id, route) else {
             return self.settle(consumer_id, order, Settlement::Interrupt);
         };
         transaction

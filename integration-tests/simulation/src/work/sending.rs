@@ -1,7 +1,7 @@
 //! Making messages, sending them, and noting the answers.
 
 use bytes::Bytes;
-use waypost_history::{Fate, MessageId, Record};
+use waypost_history::{CONFIRMED_WITHIN_MILLIS, Fate, MessageId, Record};
 use waypost_wire::{DeliveryState, DispositionRange, Outcome, SendOptions, condition};
 
 use super::{Job, Surroundings, Transaction, Unanswered, Work};
@@ -9,9 +9,6 @@ use crate::payload;
 use crate::scenario::SEND_TIMEOUT_MILLIS;
 
 const MAX_UNANSWERED: usize = 12;
-
-/// A commit that is answered sooner has been confirmed by every participant.
-const CONFIRMED_WITHIN_MILLIS: u64 = 1900;
 
 impl Work {
     pub(super) fn compose(

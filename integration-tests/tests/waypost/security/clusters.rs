@@ -9,9 +9,7 @@ use super::{Secured, was_allowed};
 async fn a_cluster_keeps_its_rights_and_its_forward_through_the_loss_of_either_member() {
     let (secured, database) = (Secured::start(), Postgres::start());
     let single = secured.first_broker().await;
-    let url = format!("-Durl={}", database.url());
-    let mut members = [(); 2].map(|()| secured.unstarted_broker("C", &[&url]));
-    members.iter_mut().for_each(|member| member.start());
+    let mut members = secured.cluster(&database);
     for line in [
         "create queue guarded.in --server C",
         "create queue guarded.out --server A",

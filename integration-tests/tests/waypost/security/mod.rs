@@ -17,6 +17,7 @@ use waypost_client::{Connection, ConnectionFactory, Error, ErrorKind};
 use waypost_integration_tests::{Finished, PATIENCE, Process, Server, Site};
 use waypost_program::http_client::{HttpClient, Request, Response};
 use waypost_program::tls::ClientTls;
+use waypost_test_postgres::Postgres;
 
 /// Each has the role of the same name, and those that name a right have it on `guarded.*`.
 const USERS: [&str; 5] = ["nobody", "consumer", "producer", "security", "monitor"];
@@ -77,6 +78,14 @@ impl Secured {
         let mut broker = self.unstarted_broker(name, &[]);
         broker.start();
         broker
+    }
+
+    /// The two members of the server C.
+    fn cluster(&self, database: &Postgres) -> [Server; 2] {
+        let url = format!("-Durl={}", database.url());
+        let mut members = [(); 2].map(|()| self.unstarted_broker("C", &[&url]));
+        members.iter_mut().for_each(Server::start);
+        members
     }
 
     /// The broker A, which brings the admin and [`USERS`].

@@ -8,9 +8,7 @@ use super::Secured;
 async fn the_admin_drains_a_server_into_a_cluster_and_backs_one_up_through_another() {
     let (secured, database) = (Secured::start(), Postgres::start());
     let a = secured.first_broker().await;
-    let url = format!("-Durl={}", database.url());
-    let mut members = [(); 2].map(|()| secured.unstarted_broker("C", &[&url]));
-    members.iter_mut().for_each(|member| member.start());
+    let members = secured.cluster(&database);
     let connection = secured.connect("admin", &a).await.unwrap();
     connection.send("orders", "lemons").await.unwrap();
 
